@@ -2,13 +2,14 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
-from typing import Literal, NamedTuple
+from typing import Generic, Literal, NamedTuple, TypeVar
 
 from gpu_advisor.probes.profile import Record
 from gpu_advisor.rules.engines import program_of
 from gpu_advisor.rules.model import Model
 
 EngineBackend = Literal["cuda", "rocm", "vulkan"]
+Value = TypeVar("Value")
 
 
 class Span(Record):
@@ -44,6 +45,43 @@ class Build(Record):
 
 
 @dataclass(frozen=True)
+class Given(Generic[Value]):
+    """A setting that a file makes."""
+
+    value: Value | None
+    """None where only running the file would tell."""
+    span: Span | None = None
+
+
+@dataclass(frozen=True, kw_only=True)
+class Enclosure:
+    """What a container or a service unit gives the server. A setting is None where the file leaves it out."""
+
+    kind: Literal["docker", "compose", "kubernetes", "systemd"]
+    span: Span | None = None
+    """Where to point for a setting that is left out."""
+    image: Word | None = None
+    entry_point: tuple[Word, ...] = ()
+    """The file's own, or else the image's, whose words have no span."""
+    command: tuple[Word, ...] = ()
+    """What follows the entry point, as written."""
+    gpus: Given[int | tuple[str, ...] | Literal["all"]] | None = None
+    """A count, or the ids."""
+    shared_memory_bytes: Given[int] | None = None
+    host_ipc: Given[bool] | None = None
+    memory_limit_bytes: Given[int] | None = None
+    startup_s: Given[float] | None = None
+    """How long it may take to answer before it is killed or called unhealthy."""
+    host_network: Given[bool] | None = None
+    published: tuple[Word, ...] = ()
+    """Each as HOST_ADDRESS:HOST_PORT:PORT. The first two may be empty."""
+
+    @property
+    def is_container(self) -> bool:
+        return self.kind != "systemd"
+
+
+@dataclass(frozen=True)
 class Launch:
     engine: str
     argv: tuple[Word, ...]
@@ -53,6 +91,9 @@ class Launch:
     """What the engine keeps with the model and has no flag for: a Modelfile's parameters."""
     companions: Mapping[str, Model] = field(default_factory=dict)
     """Those of the engine's `companions_of` that could be read."""
+    configured: tuple[Word, ...] = ()
+    """A config file's settings, as the flags that the engine makes of them. The command's own flags beat them."""
+    enclosure: Enclosure | None = None
 
     @staticmethod
     def of(engine: str, argv: Sequence[str], env: Mapping[str, str], build: Build) -> "Launch":
@@ -69,7 +110,12 @@ class Launch:
 
     @property
     def arguments(self) -> tuple[Word, ...]:
-        return self.argv[len(self.program.split()) :]
+        """A config file's go after the leading positional ones, and before the flags, of which the last counts."""
+        own = self.argv[len(self.program.split()) :]
+        if not self.configured:
+            return own
+        first = next((index for index, word in enumerate(own) if word.text.startswith("-")), len(own))
+        return (*own[:first], *self.configured, *own[first:])
 
     @property
     def environment(self) -> dict[str, str]:

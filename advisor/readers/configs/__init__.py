@@ -1,0 +1,47 @@
+"""Users' configs, one module a format.
+
+A format's module has `read(source) -> Config`, which raises AdvisorError for a file that it cannot make sense of, and
+`EXPLANATIONS`, by code, if it has findings of its own.
+"""
+
+import importlib
+import re
+from pathlib import PurePath
+from types import ModuleType
+from typing import NamedTuple
+
+from gpu_advisor.readers.configs.config import Config
+from gpu_advisor.readers.configs.source import Source
+
+
+class Format(NamedTuple):
+    module: str
+    content: str
+    """A pattern that only this format's text has, given that no earlier one matched. ^ is the start of a line."""
+    names: tuple[str, ...] = ()
+
+    @property
+    def reader(self) -> ModuleType:
+        return importlib.import_module(f"{__name__}.{self.module}")
+
+
+_SHELL = Format("shell", r"\A#!", ("*.sh", "*.bash"))
+FORMATS = (
+    _SHELL,
+    Format("systemd", r"^[ \t]*\[Service\]", ("*.service",)),
+    Format("modelfile", r"^(?i:FROM)[ \t]+\S", ("Modelfile*", "*.modelfile")),
+    Format("presets", r"^\[[^\]\s\"{][^\]\n]*\][ \t\r]*$", ("*.ini",)),
+    Format("documents", r"\A\s*\{\s*\"|^[\w-]+:(\s|$)", ("*.yaml", "*.yml", "*.json")),
+)
+
+
+def format_of(source: Source) -> Format:
+    """By content first, since what is piped has no name. A pasted command is a script of one line."""
+    by_content = (kind for kind in FORMATS if re.search(kind.content, source.text, re.MULTILINE))
+    by_name = (kind for kind in FORMATS if any(PurePath(source.name).match(name) for name in kind.names))
+    return next(by_content, None) or next(by_name, _SHELL)
+
+
+def read_config(source: Source) -> Config:
+    config: Config = format_of(source).reader.read(source)
+    return config

@@ -1,0 +1,53 @@
+"""What a reader makes of a file. Its words are as written: secrets are taken out afterwards, for all formats."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import NamedTuple
+
+from gpu_advisor.rules.assessment import Finding
+from gpu_advisor.rules.changes import Change
+from gpu_advisor.rules.launch import Launch, Span
+
+
+class Replacement(NamedTuple):
+    span: Span
+    """Of no length for an insertion."""
+    text: str
+
+
+Editor = Callable[[Change], Sequence[Replacement] | None]
+"""Writes one change in a format's own quoting and layout. None if it cannot."""
+
+
+class Mount(NamedTuple):
+    inside: str
+    outside: Path | None
+    """None for a volume whose files cannot be reached from here."""
+
+
+@dataclass(frozen=True, kw_only=True)
+class Server:
+    name: str
+    launch: Launch
+    lines: range
+    """The numbers of the lines that define it. A comment on them, or just above, is about it."""
+    group: str | None = None
+    """Servers with the same key run at the same time on one machine. None runs alone."""
+    folder: str | None = None
+    """Its working directory, as it sees it. Outside a container, a relative one starts at the file's folder."""
+    mounts: tuple[Mount, ...] = ()
+    model: str | None = None
+    """Where the file names the model and the launch does not."""
+    inherits: bool = False
+    """Whether it sees the variables of the shell that it is started from."""
+    findings: tuple[Finding, ...] = ()
+    """What the reader saw wrong with this server alone."""
+    editor: Editor = lambda _: None
+
+
+@dataclass(frozen=True)
+class Config:
+    servers: tuple[Server, ...]
+    findings: tuple[Finding, ...] = ()
+    """About the file itself. They count for each of its servers."""

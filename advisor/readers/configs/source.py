@@ -1,0 +1,106 @@
+"""A user's file as text, and the places in it."""
+
+import bisect
+import codecs
+import functools
+import re
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import BinaryIO
+
+from gpu_advisor.kernels.errors import AdvisorError
+from gpu_advisor.rules.launch import Span
+
+MAX_BYTES = 10_000_000
+_MARKS = {codecs.BOM_UTF8: "utf-8", codecs.BOM_UTF16_LE: "utf-16-le", codecs.BOM_UTF16_BE: "utf-16-be"}
+
+
+@dataclass(frozen=True)
+class Source:
+    """Offsets, columns and lengths count characters. Lines and columns start at 1, and only a line feed ends a line."""
+
+    name: str
+    text: str
+    """With its own line endings, and without its byte order mark."""
+    path: Path | None = None
+    """None for what was piped or pasted."""
+    mark: bytes = b""
+    """The byte order mark that it was saved with."""
+    included: dict[str, "Source"] = field(default_factory=dict, compare=False)
+    """By name, the files that were read for it."""
+
+    @staticmethod
+    def open(path: Path) -> "Source":
+        try:
+            with path.open("rb") as stream:
+                return Source.read(stream, str(path), path)
+        except (OSError, ValueError) as error:
+            raise AdvisorError(f"cannot read {path}: {getattr(error, 'strerror', None) or error}") from error
+
+    @staticmethod
+    def read(stream: BinaryIO, name: str, path: Path | None = None) -> "Source":
+        data = stream.read(MAX_BYTES + 1)
+        if data.startswith(b"GGUF"):
+            raise AdvisorError(f"{name} is a model: give the file that starts its server, or use `recommend`")
+        if len(data) > MAX_BYTES:
+            raise AdvisorError(f"{name} is over {MAX_BYTES // 10**6} MB: give only the part that starts the servers")
+        mark = next((mark for mark in _MARKS if data.startswith(mark)), b"")
+        try:
+            text = data[len(mark) :].decode(_MARKS.get(mark, "utf-8"), "surrogateescape")
+        except UnicodeDecodeError as error:
+            raise AdvisorError(f"{name} is broken UTF-16: save it as UTF-8") from error
+        if "\0" in text:
+            raise AdvisorError(f"{name} is not text, or is UTF-16 without a byte order mark: save it as UTF-8")
+        return Source(name, text, path, mark)
+
+    def encoded(self, text: str) -> bytes:
+        """A new text, saved as this one was. Bytes that were not UTF-8 are kept."""
+        return self.mark + text.encode(_MARKS.get(self.mark, "utf-8"), "surrogateescape")
+
+    @property
+    def folder(self) -> Path:
+        return self.path.parent if self.path else Path()
+
+    def include(self, path: Path) -> "Source | None":
+        """A file that this one names, such as an env_file, so that findings can quote it. None if it is not here."""
+        if str(path) not in self.included:
+            try:
+                if not path.is_file():
+                    return None
+                other = Source.open(path)
+            except (OSError, AdvisorError):
+                return None
+            self.included[other.name] = Source(other.name, other.text, path, other.mark, self.included)
+        return self.included[str(path)]
+
+    def named(self, name: str) -> "Source | None":
+        """The file that a span lies in."""
+        return self if name == self.name else self.included.get(name)
+
+    @functools.cached_property
+    def _line_starts(self) -> list[int]:
+        return [0, *(match.end() for match in re.finditer("\n", self.text))]
+
+    @property
+    def line_count(self) -> int:
+        return len(self._line_starts)
+
+    def line_at(self, offset: int) -> int:
+        return bisect.bisect_right(self._line_starts, offset)
+
+    def line(self, number: int) -> str:
+        """Without its ending."""
+        start, *following = self._line_starts[number - 1 : number + 1]
+        return self.text[start : following[0] - 1 if following else None].removesuffix("\r")
+
+    def lines(self, start: int, end: int) -> range:
+        """The numbers of those that `text[start:end]` touches."""
+        return range(self.line_at(start), self.line_at(max(start, end - 1)) + 1)
+
+    def span(self, start: int, end: int) -> Span:
+        line = self.line_at(start)
+        return Span(file=self.name, line=line, column=start - self._line_starts[line - 1] + 1, length=end - start)
+
+    def offsets(self, span: Span) -> tuple[int, int]:
+        start = self._line_starts[span.line - 1] + span.column - 1
+        return start, start + span.length
