@@ -7,6 +7,7 @@ from pydantic import computed_field
 
 from gpu_advisor.probes.profile import Basis, Record
 from gpu_advisor.rules.launch import Span
+from gpu_advisor.rules.proposals import Remedy
 from gpu_advisor.rules.workload import Load
 
 Verdict = Literal["ok", "degraded", "uncertain", "fails"]
@@ -94,6 +95,7 @@ class Finding(Record):
     span: Span | None = None
     uncertain: bool = False
     """It rests on something that cannot be known here."""
+    remedies: tuple[Remedy, ...] = ()
 
 
 class RunnerUp(Record):

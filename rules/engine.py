@@ -10,6 +10,7 @@ from gpu_advisor.rules.assessment import Assessment, Choice, Finding, Memory, Se
 from gpu_advisor.rules.deployment import Deployment
 from gpu_advisor.rules.launch import Build, Launch, Span
 from gpu_advisor.rules.model import Model
+from gpu_advisor.rules.proposals import Remedy
 from gpu_advisor.rules.versions import Releases, Version
 from gpu_advisor.rules.workload import Load, Workload
 
@@ -42,6 +43,8 @@ class Problem(NamedTuple):
     fix: str
     span: Span | None = None
     uncertain: bool = False
+    remedies: tuple[Remedy, ...] = ()
+    """What `--fix` may do about it, the least lossy first."""
 
 
 class Checks(Generic[Resolved]):
