@@ -23,4 +23,17 @@ class SetVariable(NamedTuple):
     """None removes it."""
 
 
-Change = SetFlag | RemoveFlag | SetVariable
+class SetParameter(NamedTuple):
+    name: str
+    """One of `Launch.options`."""
+    value: str | None
+    """None removes it."""
+
+
+class SetEnclosure(NamedTuple):
+    field: str
+    """Of `Enclosure`: gpus (a count), shared_memory_bytes, memory_limit_bytes or startup_s."""
+    value: int
+
+
+Change = SetFlag | RemoveFlag | SetVariable | SetParameter | SetEnclosure
