@@ -5,7 +5,7 @@ from typing import Literal
 from gpu_advisor.probes.profile import Record
 from gpu_advisor.rules.launch import Span, Word
 
-Target = Literal["flag", "variable", "parameter", "container"]
+Target = Literal["flag", "variable", "parameter", "container", "text"]
 """A parameter is one of `Launch.options`, and `container` a field of its `Enclosure`."""
 
 
@@ -74,3 +74,8 @@ def dropped(word: Word) -> Proposal:
 def detached(word: Word) -> Proposal:
     """From `--flag=value` to `--flag value`."""
     return Proposal(action="detach", target="flag", name=word.text.partition("=")[0], span=word.span)
+
+
+def rewritten(span: Span, text: str) -> Proposal:
+    """For a reader's finding about the file itself, which only its own format can word."""
+    return Proposal(action="set", target="text", name="", value=text, span=span)
