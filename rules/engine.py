@@ -8,7 +8,7 @@ from typing import Generic, NamedTuple, TypeVar
 from gpu_advisor.probes.profile import Device, Profile
 from gpu_advisor.rules.assessment import Assessment, Choice, Finding, Memory, Severity, Speed
 from gpu_advisor.rules.deployment import Deployment
-from gpu_advisor.rules.launch import Build, Launch, Span
+from gpu_advisor.rules.launch import Build, Launch, Span, Word
 from gpu_advisor.rules.model import Model
 from gpu_advisor.rules.proposals import Remedy
 from gpu_advisor.rules.versions import Releases, Version
@@ -129,6 +129,29 @@ class Decision(Generic[Resolved]):
     """Assesses one more launch for the same goal."""
 
 
+class Listener(NamedTuple):
+    """How a server is reached. A word with no span is the engine's default."""
+
+    host: Word
+    port: Word
+    keyed: bool
+    """Whether it may have been given an API key."""
+    key_setting: str | None
+    """The flag or variable that gives one. None for a server that checks none."""
+    host_setting: str = "--host"
+    """A flag, or else a variable."""
+    warm_up_s: tuple[float, float] | None = (1, 10)
+    """Beside reading its weights, the least and the usual time until it is healthy. None if it is before it loads."""
+
+
+class SharedMemory(NamedTuple):
+    """What a server's processes need in /dev/shm."""
+
+    least_bytes: int = 0
+    """With less it refuses to start."""
+    usual_bytes: int = 0
+
+
 def halves(kv_type: str) -> tuple[str, str]:
     """K's type and V's. "q8_0/q4_0" names them apart."""
     k_type, _, v_type = kv_type.partition("/")
@@ -186,6 +209,11 @@ class Engine(Generic[Resolved]):
 
     # How it is started.
     port: int = 8080
+    listener: Callable[[Resolved], Listener | None] = lambda _: None
+    """None for a program that serves nothing on a TCP port."""
+    shared_memory: Callable[[Resolved], SharedMemory] = lambda _: SharedMemory()
+    runs_on_cpu: bool = False
+    """Whether it starts all the same when it finds no card."""
     script: str = "run.sh.j2"
     usage: str = ""
     """What else a user must do, where the command alone does not start the server."""
