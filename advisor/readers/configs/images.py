@@ -64,7 +64,8 @@ def image_named(reference: str) -> Image:
         if re.search(rf"(^|/)({row['name']})$", name) and re.search(row.get("tag", ""), tag):
             facts |= {key: value for key, value in row.items() if key not in ("name", "tag")}
     found = re.search(facts["version"], tag) if "version" in facts else None
-    return Image(**facts | {"version": found[1] if found else None})
+    facts["version"] = found[1] if found else None
+    return Image(**facts)
 
 
 def _likely(reference: str, command: Sequence[Word]) -> Sequence[str]:
