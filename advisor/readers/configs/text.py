@@ -1,0 +1,153 @@
+"""Text that remembers where each character was written, through any number of quotings and expansions."""
+
+import bisect
+import functools
+import itertools
+import re
+from collections.abc import Callable, Iterable
+from dataclasses import dataclass, replace
+from typing import NamedTuple
+
+from gpu_advisor.readers.configs.source import Source
+from gpu_advisor.rules.launch import Span, Word
+
+UNKNOWN = "\0"
+"""Stands for what only running the file would tell. No source holds it."""
+
+Quote = Callable[[str], str]
+
+
+class Run(NamedTuple):
+    """Characters with one origin. If they are as many as were written, each has its own place."""
+
+    chars: str
+    source: Source | None = None
+    start: int = 0
+    end: int = 0
+    quote: Quote = str
+    """What to write at this place for a string to be read."""
+    expression: str = ""
+    """For an unknown value, how to show it."""
+    hint: str = ""
+    """For an unknown value, some of what it may be. Never shown."""
+
+    def cut(self, start: int, end: int) -> "Run":
+        if self.expression or len(self.chars) != self.end - self.start:
+            return Run(self.chars[start:end], *self[1:])
+        end = min(end, len(self.chars))
+        return Run(self.chars[start:end], self.source, self.start + start, self.start + end, self.quote)
+
+
+@dataclass(frozen=True, eq=False)
+class Text:
+    runs: tuple[Run, ...] = ()
+    written: tuple["Text", ...] = ()
+    """For a word or a value, the expressions that it came through, from its definition to its use."""
+    assignment: "Text | None" = None
+    """For a variable's value, the whole NAME=VALUE."""
+
+    @staticmethod
+    def at(source: Source, start: int = 0, end: int | None = None) -> "Text":
+        chars = source.text[start:end]
+        return Text((Run(chars, source, start, start + len(chars)),))
+
+    @staticmethod
+    def plain(chars: str) -> "Text":
+        return Text((Run(chars),))
+
+    @staticmethod
+    def unknown(expression: str, place: "Text | None" = None, hint: str = "") -> "Text":
+        run = (place and place.extent) or Run("")
+        return Text((run._replace(chars=UNKNOWN, expression=expression or "?", hint=hint),))
+
+    @staticmethod
+    def of(word: Word, source: Source) -> "Text":
+        file = source.named(word.span.file) if word.span else None
+        text = Text((Run(word.text, file, *file.offsets(word.span)),)) if file and word.span else Text.plain(word.text)
+        return text if word.known else Text.unknown(word.text, text)
+
+    @staticmethod
+    def joined(texts: Iterable["Text"]) -> "Text":
+        return Text(tuple(run for text in texts for run in text.runs))
+
+    @functools.cached_property
+    def chars(self) -> str:
+        return "".join([run.chars for run in self.runs])
+
+    @functools.cached_property
+    def _ends(self) -> list[int]:
+        return list(itertools.accumulate(len(run.chars) for run in self.runs))
+
+    def __getitem__(self, cut: slice) -> "Text":
+        """An empty slice still has a place."""
+        start, end, _ = cut.indices(len(self.chars))
+        if len(self.runs) <= 1:
+            return Text(tuple(run.cut(start, max(start, end)) for run in self.runs))
+        first = min(bisect.bisect_right(self._ends, start), len(self.runs) - 1)
+        runs = []
+        for index in range(first, max(first, bisect.bisect_left(self._ends, end)) + 1):
+            offset = self._ends[index] - len(self.runs[index].chars)
+            runs.append(self.runs[index].cut(max(start - offset, 0), max(start, end) - offset))
+        return Text(tuple(runs))
+
+    @property
+    def known(self) -> bool:
+        return UNKNOWN not in self.chars
+
+    @property
+    def shown(self) -> str:
+        return "".join([run.expression if run.chars == UNKNOWN else run.chars for run in self.runs])
+
+    @property
+    def extent(self) -> Run | None:
+        """The stretch of a file that holds it all, unless it was put together from several."""
+        runs = [run for run in self.runs if run.chars] or self.runs[:1]
+        if not runs or not (source := runs[0].source):
+            return None
+        for before, after in itertools.pairwise(runs):
+            same = after.source is source and (before.start, before.end) == (after.start, after.end)
+            if not same and (after.source is not source or not _adjacent(source, before.end, after.start)):
+                return None
+        return Run(self.chars, source, runs[0].start, runs[-1].end, runs[0].quote)
+
+    @property
+    def span(self) -> Span | None:
+        places = (self, *self.written, *(Text((run,)) for run in reversed(self.runs) if run.chars))
+        run = next((run for place in places if (run := place.extent)), None)
+        return run.source.span(run.start, run.end) if run and run.source else None
+
+    @property
+    def word(self) -> Word:
+        return Word(self.shown, self.span, self.known)
+
+    def reads(self, chars: str) -> "Text":
+        """Other characters at the same place, as for an escape."""
+        run = self.extent
+        return Text((run._replace(chars=chars),)) if run else Text.plain(chars)
+
+    def requoted(self, quote: Quote) -> "Text":
+        """As the inside of a further quoting, in which `quote` writes a string."""
+        return Text(tuple(run._replace(quote=functools.partial(_within, run.quote, quote)) for run in self.runs))
+
+    def through(self, expression: "Text") -> "Text":
+        """The same, noting an expression that could be replaced to change it."""
+        return replace(self, written=(*self.written[-7:], expression))
+
+    def substituted(self, pattern: str | re.Pattern[str], value: Callable[[re.Match[str], "Text"], "Text"]) -> "Text":
+        pieces, position = [], 0
+        for match in re.finditer(pattern, self.chars):
+            pieces += [self[position : match.start()], value(match, self[match.start() : match.end()])]
+            position = match.end()
+        return Text.joined([*pieces, self[position:]]) if pieces else self
+
+
+def _within(outer: Quote, inner: Quote, chars: str) -> str:
+    return outer(inner(chars))
+
+
+_BETWEEN = re.compile(r"[\s\\]*")
+
+
+def _adjacent(source: Source, end: int, start: int) -> bool:
+    """A folded line or an escape may leave a gap."""
+    return end <= start <= end + 200 and bool(_BETWEEN.fullmatch(source.text, end, start))
