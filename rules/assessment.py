@@ -16,6 +16,8 @@ Severity = Literal["error", "warning", "note"]
 
 class DeviceMemory(Record):
     name: str
+    index: int = 0
+    """Its number among its maker's cards, as the profile has it."""
     node: int = 0
     weights_bytes: int
     kv_bytes: int

@@ -4,7 +4,7 @@ import bisect
 import codecs
 import functools
 import re
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import BinaryIO
 
@@ -28,6 +28,7 @@ class Source:
     """The byte order mark that it was saved with."""
     included: dict[str, "Source"] = field(default_factory=dict, compare=False)
     """By name, the files that were read for it."""
+    encoding: str = "utf-8"
 
     @staticmethod
     def open(path: Path) -> "Source":
@@ -45,17 +46,19 @@ class Source:
         if len(data) > MAX_BYTES:
             raise AdvisorError(f"{name} is over {MAX_BYTES // 10**6} MB: give only the part that starts the servers")
         mark = next((mark for mark in _MARKS if data.startswith(mark)), b"")
+        encoding = _MARKS.get(mark, "utf-8")
         try:
-            text = data[len(mark) :].decode(_MARKS.get(mark, "utf-8"), "surrogateescape")
-        except UnicodeDecodeError as error:
-            raise AdvisorError(f"{name} is broken UTF-16: save it as UTF-8") from error
+            text = data[len(mark) :].decode(encoding)
+        except UnicodeDecodeError:  # an accent in a comment, in some older encoding: this one keeps every byte
+            encoding = "latin-1"
+            text = data[len(mark) :].decode(encoding)
         if "\0" in text:
-            raise AdvisorError(f"{name} is not text, or is UTF-16 without a byte order mark: save it as UTF-8")
-        return Source(name, text, path, mark)
+            raise AdvisorError(f"{name} is not text, or is UTF-16 that is damaged or unmarked: save it as UTF-8")
+        return Source(name, text, path, mark, encoding=encoding)
 
     def encoded(self, text: str) -> bytes:
-        """A new text, saved as this one was. Bytes that were not UTF-8 are kept."""
-        return self.mark + text.encode(_MARKS.get(self.mark, "utf-8"), "surrogateescape")
+        """A new text, saved as this one was."""
+        return self.mark + text.encode(self.encoding)
 
     @property
     def folder(self) -> Path:
@@ -70,7 +73,7 @@ class Source:
                 other = Source.open(path)
             except (OSError, AdvisorError):
                 return None
-            self.included[other.name] = Source(other.name, other.text, path, other.mark, self.included)
+            self.included[other.name] = replace(other, included=self.included)
         return self.included[str(path)]
 
     def named(self, name: str) -> "Source | None":
