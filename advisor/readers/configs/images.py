@@ -8,6 +8,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
+from gpu_advisor.rules.engines import program_of
 from gpu_advisor.rules.launch import Build, EngineBackend, Installation, Word
 
 _ARGUMENTS = re.compile(r"-.*|serve|(?!.*\.(sh|py)$)\w[\w.-]*/[\w.-]+", re.DOTALL)  # a flag, a verb or a hub id
@@ -32,7 +33,7 @@ class Start:
     entry_point: tuple[Word, ...]
     command: tuple[Word, ...]
     argv: tuple[Word, ...]
-    """What comes of the two. The image's own words have no span."""
+    """What comes of the two, less a program that is named twice. The image's own words have no span."""
     env: Mapping[str, Word]
     """The image's, which the container's own beat."""
     folder: str | None
@@ -49,7 +50,7 @@ def start(image: Word | None, entry_point: Sequence[Word] | None, command: Seque
         command = tuple(map(Word, facts.command)) if entry_point is None else ()
     likely = _likely(reference, command) if entry_point is None and not facts.engine else ()
     entry = tuple(map(Word, likely or facts.entry_point) if entry_point is None else entry_point)
-    argv = (*entry, *command)
+    argv = _joined(entry, tuple(command))
     if [word.text for word in entry] == list(facts.entry_point) and command and command[0].text in facts.programs:
         argv = (command[0]._replace(text=facts.programs[command[0].text]), *command[1:])
     env = {name: Word(text) for name, text in facts.env.items()}
@@ -66,6 +67,14 @@ def image_named(reference: str) -> Image:
     found = re.search(facts["version"], tag) if "version" in facts else None
     facts["version"] = found[1] if found else None
     return Image(**facts)
+
+
+def _joined(entry: tuple[Word, ...], command: tuple[Word, ...]) -> tuple[Word, ...]:
+    """A check reports the repetition. Without it, the rest of the command can be judged too."""
+    first, second = ([word.text for word in words] for words in (entry, command))
+    if program_of(second) and program_of([*first, "serve"]):
+        return command
+    return (*entry, *command[1:]) if program_of(first) and second[:1] == ["serve"] else (*entry, *command)
 
 
 def _likely(reference: str, command: Sequence[Word]) -> Sequence[str]:
