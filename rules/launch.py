@@ -81,6 +81,13 @@ class Enclosure:
         return self.kind != "systemd"
 
 
+class Step(NamedTuple):
+    """Another command of the same file, with the variables that it gets."""
+
+    words: tuple[Word, ...]
+    env: Mapping[str, Word]
+
+
 @dataclass(frozen=True)
 class Launch:
     engine: str
@@ -94,6 +101,7 @@ class Launch:
     configured: tuple[Word, ...] = ()
     """A config file's settings, as the flags that the engine makes of them. The command's own flags beat them."""
     enclosure: Enclosure | None = None
+    steps: tuple[Step, ...] = ()
 
     @staticmethod
     def of(engine: str, argv: Sequence[str], env: Mapping[str, str], build: Build) -> "Launch":
