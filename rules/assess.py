@@ -1,7 +1,7 @@
 """The one function that everything passes through."""
 
 from gpu_advisor.probes.profile import Profile
-from gpu_advisor.rules import checks
+from gpu_advisor.rules import checks, containers, exports, network
 from gpu_advisor.rules.assessment import Assessment, Finding, verdict_of
 from gpu_advisor.rules.engine import Case
 from gpu_advisor.rules.engines import ENGINES, engine_named
@@ -14,6 +14,7 @@ _NOTHING_FITS = (
     "`recommend` found no launch that has room for a full load, and is fast enough to use.\n\n"
     "It shows the nearest one, and lists what would fit.",
 )
+_SHARED = (checks.check, containers.check, network.check, exports.check)
 _SEVERITY_ORDER = ("error", "warning", "note")
 
 
@@ -28,7 +29,7 @@ def assess_resolved(model: Model, profile: Profile, launch: Launch, server: obje
     version = engine.releases.find(launch.build.version)
     load, memory = engine.load(server, workload), engine.memory(server)
     case = Case(model, profile, load, server, memory, launch, version)
-    findings = [finding for group in (*engine.checks, checks.check) for finding in group.run(case)]
+    findings = [finding for group in (*engine.checks, *_SHARED) for finding in group.run(case)]
     if version.outside:
         findings = [_doubted(finding) if finding.code == "unknown-flag" else finding for finding in findings]
     findings.sort(key=lambda finding: _SEVERITY_ORDER.index(finding.severity))
@@ -45,7 +46,7 @@ def explanations() -> dict[str, str]:
     """Where engines explain one code in different words, each is given under its engine's name."""
     texts: dict[str, dict[str, list[str]]] = {}
     for name in ENGINES:
-        for group in (checks.check, *engine_named(name).checks):
+        for group in (*_SHARED, *engine_named(name).checks):
             for code, text in group.explanations.items():
                 texts.setdefault(code, {}).setdefault(text, []).append(name)
     joined = {
