@@ -21,10 +21,12 @@ _SEVERITY_ORDER = ("error", "warning", "note")
 def assess(model: Model, profile: Profile, launch: Launch, workload: Workload) -> Assessment:
     """The profile must have every rate: see `probes.trust`."""
     server = engine_named(launch.engine).resolve(model, profile, launch)
-    return assess_resolved(model, profile, launch, server, workload)
+    return assess_resolved(model, profile, launch, server, workload, advised=True)
 
 
-def assess_resolved(model: Model, profile: Profile, launch: Launch, server: object, workload: Workload) -> Assessment:
+def assess_resolved(
+    model: Model, profile: Profile, launch: Launch, server: object, workload: Workload, *, advised: bool = False
+) -> Assessment:
     engine = engine_named(launch.engine)
     version = engine.releases.find(launch.build.version)
     load, memory = engine.load(server, workload), engine.memory(server)
@@ -32,8 +34,10 @@ def assess_resolved(model: Model, profile: Profile, launch: Launch, server: obje
     findings = [finding for group in (*engine.checks, *_SHARED) for finding in group.run(case)]
     if version.outside:
         findings = [_doubted(finding) if finding.code == "unknown-flag" else finding for finding in findings]
-    findings.sort(key=lambda finding: _SEVERITY_ORDER.index(finding.severity))
     predictable = verdict_of(findings) != "fails" and not model.not_understood
+    if advised and predictable:
+        findings += [finding for group in engine.advice for finding in group.run(case)]
+    findings.sort(key=lambda finding: _SEVERITY_ORDER.index(finding.severity))
     speed = engine.speed(server, load) if predictable else None
     return Assessment(workload=load, memory=memory, speed=speed, findings=tuple(findings))
 
@@ -46,7 +50,7 @@ def explanations() -> dict[str, str]:
     """Where engines explain one code in different words, each is given under its engine's name."""
     texts: dict[str, dict[str, list[str]]] = {}
     for name in ENGINES:
-        for group in (*_SHARED, *engine_named(name).checks):
+        for group in (*_SHARED, *engine_named(name).checks, *engine_named(name).advice):
             for code, text in group.explanations.items():
                 texts.setdefault(code, {}).setdefault(text, []).append(name)
     joined = {

@@ -184,6 +184,8 @@ class Engine(Generic[Resolved]):
     pools: Callable[[Resolved], int] = lambda _: 1
     """How many caches the requests are dealt over."""
     checks: tuple[Checks[Resolved], ...]
+    advice: tuple[Checks[Resolved], ...] = ()
+    """Checks that weigh other settings against a user's own. The search, which has weighed them, leaves them out."""
 
     # What `recommend` weighs.
     kv_types: tuple[str, ...]
