@@ -2,12 +2,13 @@
 
 import inspect
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Generic, NamedTuple, TypeVar
 
 from gpu_advisor.probes.profile import Device, Profile
 from gpu_advisor.rules.assessment import Assessment, Choice, Finding, Memory, Severity, Speed
 from gpu_advisor.rules.deployment import Deployment
+from gpu_advisor.rules.knobs import Knobs
 from gpu_advisor.rules.launch import Build, Launch, Span, Word
 from gpu_advisor.rules.model import Model
 from gpu_advisor.rules.proposals import Remedy
@@ -208,6 +209,9 @@ class Engine(Generic[Resolved]):
     """Whether a candidate loses accuracy in another way than by its KV type."""
     choices: Callable[[Decision[Resolved]], Mapping[str, Choice]] | None = None
     """By their keys in the JSON, those that the engine has a knob or a reason of its own for."""
+
+    # What `validate --fix` turns.
+    knobs: Knobs[Resolved] = field(default_factory=Knobs)
 
     # How it is started.
     port: int = 8080

@@ -31,7 +31,7 @@ def remedy(*proposals: Proposal, gives_up: str = "") -> Remedy:
     return Remedy(proposals=proposals, gives_up=gives_up)
 
 
-def _setting(target: Target, name: str, value: object) -> Proposal:
+def setting(target: Target, name: str, value: object) -> Proposal:
     if value is None:
         return Proposal(action="remove", target=target, name=name)
     return Proposal(action="set", target=target, name=name, value=value if isinstance(value, bool) else str(value))
@@ -42,19 +42,19 @@ def flag(name: str, value: object) -> Proposal:
 
     `name` is any of its spellings, with the dashes. True and False turn a switch on and off.
     """
-    return _setting("flag", name, value)
+    return setting("flag", name, value)
 
 
 def variable(name: str, value: object) -> Proposal:
-    return _setting("variable", name, value)
+    return setting("variable", name, value)
 
 
 def parameter(name: str, value: object) -> Proposal:
-    return _setting("parameter", name, value)
+    return setting("parameter", name, value)
 
 
 def container(field: str, value: object) -> Proposal:
-    return _setting("container", field, value)
+    return setting("container", field, value)
 
 
 def renamed(word: Word, name: str) -> Proposal:

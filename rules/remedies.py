@@ -23,17 +23,20 @@ def with_remedies(engine: Engine[Any], outcome: Outcome) -> Assessment:
     if nearest.passes or nearest.refusals:
         rest = (finding for finding in nearest.assessment.findings if finding not in nearest.refusals)
         return nearest.assessment.model_copy(update={"findings": (*nearest.refusals, *rest)})
-    remedies = [
-        *_shorter_contexts(engine, outcome),
-        *_smaller_weights(nearest),
-        *_offload(engine, goal, outcome.offloaded),
-        *_more_cards(engine, goal),
-        *_another_card(engine, goal),
-    ]
-    fix = f"these would fit: {'; '.join(remedies) or 'more cards, or a smaller model'}"
+    fix = f"these would fit: {'; '.join(what_would_fit(engine, outcome)) or 'more cards, or a smaller model'}"
     message = f"no cache type leaves safe room for {goal.load.context:,} tokens"
     findings = (Finding(code="nothing-fits", severity="error", message=message, fix=fix), *nearest.assessment.findings)
     return nearest.assessment.model_copy(update={"findings": findings})
+
+
+def what_would_fit(engine: Engine[Any], outcome: Outcome) -> list[str]:
+    return [
+        *_shorter_contexts(engine, outcome),
+        *_smaller_weights(outcome.chosen),
+        *_offload(engine, outcome.goal, outcome.offloaded),
+        *_more_cards(engine, outcome.goal),
+        *_another_card(engine, outcome.goal),
+    ]
 
 
 def _passes_on(engine: Engine[Any], goal: Goal, profile: Profile) -> bool:

@@ -1,7 +1,7 @@
 """Finds the best launch that `assess` passes."""
 
 import bisect
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -21,7 +21,7 @@ USABLE_TOKENS_PER_S = 5
 """About the speed of reading. A slower plan with weights on the host is mentioned, but not recommended."""
 _NEAR_TIE = 1.02
 _STEPS_IN_AN_OCTAVE = 16
-_USEFUL_CONTEXT = 4096
+USEFUL_CONTEXT = 4096
 _OFFLOADED_CONTEXT = 32768
 
 
@@ -41,8 +41,11 @@ class Outcome:
         return Outcome(goal, assessed(goal, chosen.kv_type, chosen.launch, offloads=chosen.offloads), self.options)
 
 
-def search(engine: Engine[Any], goal: Goal, workload: Workload) -> Outcome:
-    """The goal's load is the workload at the model's whole context, which is shortened if none was asked for."""
+def search(engine: Engine[Any], goal: Goal, workload: Workload, *, thrifty: bool = False) -> Outcome:
+    """The goal's load is the workload at the model's whole context, which is shortened if none was asked for.
+
+    A thrifty search gives up no accuracy for speed alone: it stops at the first cache type that serves every request.
+    """
     if goal.build.backend and goal.build.backend not in (useful := builds.backends_for(goal.profile)):
         raise AdvisorError(
             f"a {goal.build.backend} build can use none of these cards: give --engine-backend {useful[0]}"
@@ -51,7 +54,7 @@ def search(engine: Engine[Any], goal: Goal, workload: Workload) -> Outcome:
         goal = replace(goal, context_asked=False)
         request = goal.load.prompt + goal.load.output  # so that a long prompt leaves room for an answer
         goal = replace(goal, load=workload.settle(max(request, _default_context(engine, goal))))
-    options = _for_each_type(engine, goal)
+    options = tuple(_for_each_type(engine, goal, thrifty=thrifty))
     if passing := [option for option in options if option.passes]:
         # Speed at the full depth of a context that nobody asked for is no reason to lose accuracy.
         serves_all = passing[0].assessment.memory.holds(goal.load) == goal.load.concurrency
@@ -137,7 +140,7 @@ def _with_context(goal: Goal, context: int) -> Goal:
 def _default_context(engine: Engine[Any], goal: Goal) -> int:
     """The longest that every request can have at once, with the least lossy cache that leaves a useful one."""
     most = min(goal.load.context, goal.model.trained_context, engine.longest_default_context)
-    useful = min(_USEFUL_CONTEXT, most)
+    useful = min(USEFUL_CONTEXT, most)
     if goal.model.not_understood:
         return useful
     lengths = [*round_lengths(useful, most, _STEPS_IN_AN_OCTAVE), most]
@@ -145,8 +148,11 @@ def _default_context(engine: Engine[Any], goal: Goal) -> int:
     return next(filter(None, longest), useful)
 
 
-def _for_each_type(engine: Engine[Any], goal: Goal, *, offloads: bool = False) -> tuple[Option, ...]:
-    return tuple(filter(None, (best(engine, goal, kv_type, offloads=offloads) for kv_type in engine.kv_types)))
+def _for_each_type(engine: Engine[Any], goal: Goal, *, thrifty: bool) -> Iterator[Option]:
+    for option in filter(None, (best(engine, goal, kv_type) for kv_type in engine.kv_types)):
+        yield option
+        if thrifty and option.passes and option.assessment.memory.holds(goal.load) == goal.load.concurrency:
+            return
 
 
 def _least_lossy(passing: Iterable[Option]) -> Option:

@@ -3,7 +3,7 @@
 from gpu_advisor.rules.engine import Engine
 from gpu_advisor.rules.launch import Launch
 from gpu_advisor.rules.llama_cpp import LLAMA_CPP
-from gpu_advisor.rules.ollama import candidates, checks, resolve, versions
+from gpu_advisor.rules.ollama import candidates, checks, knobs, resolve, versions
 
 
 def _model_of(launch: Launch) -> str | None:
@@ -27,6 +27,7 @@ OLLAMA: Engine[resolve.Server] = Engine(
     kv_costs=LLAMA_CPP.kv_costs,
     candidates=candidates.candidates,
     offloaded=candidates.offloaded,
+    knobs=knobs.KNOBS,
     port=11434,
     script="run-ollama.sh.j2",
     usage="The model takes these parameters, in its Modelfile or in a request. The script under --out adds them.",

@@ -4,7 +4,9 @@ from gpu_advisor.rules.engine import Engine
 from gpu_advisor.rules.paged import checks as shared
 from gpu_advisor.rules.paged import kv_types, layouts
 from gpu_advisor.rules.paged.engine import SHARED
+from gpu_advisor.rules.paged.knobs import knobs_of
 from gpu_advisor.rules.sglang import budget, candidates, checks, choices, resolve
+from gpu_advisor.rules.sglang.knobs import SIZING
 from gpu_advisor.rules.sglang.releases import RELEASES
 
 SGLANG: Engine[budget.SglangServer] = Engine(
@@ -21,6 +23,7 @@ SGLANG: Engine[budget.SglangServer] = Engine(
     candidates=candidates.candidates,
     offloaded=candidates.offloaded,
     choices=choices.choices,
+    knobs=knobs_of(resolve.settings_of, *SIZING),
     port=30000,
     other_nodes=layouts.other_nodes,
     key_flag="--api-key",

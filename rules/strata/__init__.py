@@ -1,7 +1,7 @@
 """Strata's strata-poly, which keeps the most used experts on the card and computes the others on the CPU."""
 
 from gpu_advisor.rules.engine import Engine
-from gpu_advisor.rules.strata import candidates, checks, resolve, settings, speed
+from gpu_advisor.rules.strata import candidates, checks, knobs, resolve, settings, speed
 
 STRATA: Engine[resolve.Server] = Engine(
     name="strata",
@@ -23,6 +23,7 @@ STRATA: Engine[resolve.Server] = Engine(
     },
     candidates=candidates.candidates,
     longest_default_context=32768,
+    knobs=knobs.KNOBS,
     port=8095,
     script="run-strata.sh.j2",
     key_variable="STRATA_API_KEY",

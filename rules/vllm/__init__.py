@@ -4,7 +4,9 @@ from gpu_advisor.rules.engine import Engine
 from gpu_advisor.rules.paged import checks as shared
 from gpu_advisor.rules.paged import kv_types, layouts
 from gpu_advisor.rules.paged.engine import SHARED
+from gpu_advisor.rules.paged.knobs import knobs_of
 from gpu_advisor.rules.vllm import budget, candidates, checks, choices, resolve
+from gpu_advisor.rules.vllm.knobs import SIZING
 from gpu_advisor.rules.vllm.releases import RELEASES
 
 VLLM: Engine[budget.VllmServer] = Engine(
@@ -24,6 +26,7 @@ VLLM: Engine[budget.VllmServer] = Engine(
     candidates=candidates.candidates,
     offloaded=candidates.offloaded,
     choices=choices.choices,
+    knobs=knobs_of(resolve.settings_of, *SIZING),
     port=8000,
     other_nodes=lambda launch: layouts.other_nodes(launch, "--headless"),
     key_variable="VLLM_API_KEY",

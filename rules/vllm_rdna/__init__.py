@@ -2,9 +2,11 @@
 
 from dataclasses import replace
 
+from gpu_advisor.rules.paged.knobs import knobs_of
 from gpu_advisor.rules.vllm import VLLM, budget
 from gpu_advisor.rules.vllm.resolve import companions_of, model_of
 from gpu_advisor.rules.vllm_rdna import candidates, checks, choices, resolve
+from gpu_advisor.rules.vllm_rdna.knobs import SIZING
 
 VLLM_RDNA = replace(
     VLLM,
@@ -18,5 +20,6 @@ VLLM_RDNA = replace(
     candidates=candidates.candidates,
     offloaded=lambda *_: (),
     is_lossy=lambda launch: resolve.asks_leapquant(resolve.settings_of(launch)),
+    knobs=knobs_of(resolve.settings_of, *SIZING),
     choices=choices.choices,
 )
