@@ -1,10 +1,11 @@
 """What a reader makes of a file. Its words are as written: secrets are taken out afterwards, for all formats."""
 
-from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import NamedTuple
 
+from gpu_advisor.readers.configs.text import Text
 from gpu_advisor.rules.assessment import Finding
 from gpu_advisor.rules.changes import Change
 from gpu_advisor.rules.launch import Launch, Span
@@ -34,6 +35,13 @@ class Server:
     """The numbers of the lines that define it. A comment on them, or just above, is about it."""
     group: str | None = None
     """Servers with the same key run at the same time on one machine. None runs alone."""
+    company: Callable[[Mapping[str, int]], Sequence[str]] | None = None
+    """In place of a group, where the file lets several sets run.
+
+    Given the bytes that each server holds when alone, it names the others of the heaviest set that has this one.
+    """
+    files: Mapping[str, Text] = field(default_factory=dict)
+    """By their paths in its container, the files whose text is part of the config: a ConfigMap's."""
     folder: str | None = None
     """Its working directory, as it sees it. Outside a container, a relative one starts at the file's folder."""
     mounts: tuple[Mount, ...] = ()
