@@ -1,40 +1,32 @@
 """What the commands do, for Python callers. A fault that the caller can put right raises AdvisorError."""
 
 import contextlib
-import os
-from collections.abc import Callable, Iterator, Mapping, Sequence
-from dataclasses import replace
+from collections.abc import Sequence
 from pathlib import Path
-from typing import TYPE_CHECKING, TypeVar
 
 from gpu_advisor.installed import installed_build
 from gpu_advisor.kernels.decode.shape import DecodeShape
 from gpu_advisor.kernels.errors import AdvisorError
 from gpu_advisor.kernels.gpu import Backend
-from gpu_advisor.machine import Machine
+from gpu_advisor.machine import Machine, Progress, quietly, this_machine
 from gpu_advisor.plan import Command, NodeCommand, Plan
-from gpu_advisor.probes import store
 from gpu_advisor.probes.profile import Profile
-from gpu_advisor.readers.command import read_command, stored_options
-from gpu_advisor.readers.models import read_model, served_as, with_projector
+from gpu_advisor.readers.configs.plans import plan_in
+from gpu_advisor.readers.configs.source import Source
+from gpu_advisor.readers.models import read_model, served_as
+from gpu_advisor.report import Report
 from gpu_advisor.rules import choices
-from gpu_advisor.rules.assess import assess
-from gpu_advisor.rules.assessment import Assessment
 from gpu_advisor.rules.deployment import Deployment
 from gpu_advisor.rules.engine import Goal
 from gpu_advisor.rules.engines import ENGINES, engine_named, engine_suiting
-from gpu_advisor.rules.launch import Build, Launch
+from gpu_advisor.rules.launch import Build
 from gpu_advisor.rules.model import Model
 from gpu_advisor.rules.remedies import with_remedies
 from gpu_advisor.rules.search import search
 from gpu_advisor.rules.workload import Workload
+from gpu_advisor.validation.request import Request, over
+from gpu_advisor.validation.validator import Validator
 from gpu_advisor.writers.folder import write_plan
-
-if TYPE_CHECKING:
-    from gpu_advisor.probes.local import LocalMachine
-
-Progress = Callable[[str], None]
-Settings = TypeVar("Settings", Build, Deployment)
 
 __all__ = [
     "AdvisorError",
@@ -44,35 +36,25 @@ __all__ = [
     "Model",
     "Plan",
     "Profile",
+    "Report",
+    "Source",
     "Workload",
     "load_plan",
     "probe",
     "read_model",
     "recommend",
     "validate",
+    "validate_config",
     "validate_plan",
     "write_plan",
 ]
 
 
-def _quietly(_: str) -> None:
-    pass
-
-
-@contextlib.contextmanager
-def _this_machine(backend: Backend | None, progress: Progress) -> Iterator["LocalMachine"]:
-    from gpu_advisor.probes.local import LocalMachine  # an answer for a named machine should not wait for these
-    from gpu_advisor.probes.runner import Runner
-
-    with Runner(progress) as runner:
-        yield LocalMachine(runner, backend)
-
-
 def probe(
-    shapes: Sequence[DecodeShape] = (), *, backend: Backend | None = None, progress: Progress = _quietly
+    shapes: Sequence[DecodeShape] = (), *, backend: Backend | None = None, progress: Progress = quietly
 ) -> Profile:
     """Measure this machine afresh, and tune the decode kernel for each shape."""
-    with _this_machine(backend, progress) as local:
+    with this_machine(backend, progress) as local:
         profile = local.measured(again=True)
         return local.tuned([(device.gpu, shape) for device in profile.devices for shape in shapes])
 
@@ -86,7 +68,7 @@ def recommend(
     build: Build | None = None,
     deployment: Deployment | None = None,
     offload: bool | None = None,
-    progress: Progress = _quietly,
+    progress: Progress = quietly,
 ) -> Plan:
     """The best launch. If nothing fits, the nearest one, with findings that say what would.
 
@@ -99,7 +81,7 @@ def recommend(
     with contextlib.ExitStack() as stack:
         local = None
         if not (profile := machine.named()):
-            local = stack.enter_context(_this_machine(machine.backend, progress))
+            local = stack.enter_context(this_machine(machine.backend, progress))
             profile = local.measured()
         profile = machine.budgeted(profile, model.path if local else None)
         rules = engine_named(engine or engine_suiting(model, machine.in_nodes(profile), workload.concurrency or 1))
@@ -107,15 +89,15 @@ def recommend(
         if profile.nodes > 1 and not rules.other_nodes:
             raise AdvisorError(f"{rules.name} runs on one machine: for several, use --engine vllm or --engine sglang")
         model = served_as(model, ENGINES[rules.name].container)
-        build = _over(installed_build(rules.name), build) if local else build
-        deployment = _over(Deployment(port=rules.port), deployment)
+        build = over(installed_build(rules.name), build) if local else build
+        deployment = over(Deployment(port=rules.port), deployment)
         goal = Goal(model, profile, workload.settle(model.trained_context), build, deployment, offload=offload)
         outcome = search(rules, goal, workload)
         if local and (targets := choices.kernel_targets(rules, outcome)):
             tuned = local.tuned([(device.gpu, shape) for device, shape in targets])
             outcome = outcome.on(machine.budgeted(tuned, model.path))
     launch = outcome.chosen.launch
-    plan = _plan(model, outcome.goal.profile, launch, with_remedies(rules, outcome))
+    plan = Plan.of(model, outcome.goal.profile, Command.of(launch), with_remedies(rules, outcome).keyed(deployment))
     others = rules.other_nodes(launch) if rules.other_nodes else ()
     nodes = tuple(NodeCommand(argv=tuple(other.words), env=other.environment) for other in others)
     command = plan.launch.model_copy(update={"other_nodes": nodes})
@@ -133,29 +115,36 @@ def validate(
     weights: Sequence[str] = (),
     engine: str | None = None,
     build: Build | None = None,
-    progress: Progress = _quietly,
+    progress: Progress = quietly,
 ) -> Plan:
     """Assess a command, given as its words, without running it. `model` defaults to the one that it names."""
-    machine = machine or Machine()
-    named = machine.named()
-    inherited: Mapping[str, str] = {} if named else os.environ  # a server started from this shell would see them
-    launch = read_command(command, inherited, engine)
-    found = Build() if named else installed_build(launch.engine, launch.argv[0].text)
-    launch = replace(launch, build=_over(found, build or Build()))
-    if not model:
-        if not (name := engine_named(launch.engine).model_of(launch)):
-            raise AdvisorError("the command names no model that can be read here: say which it serves with --model")
-        model = read_model(name, weights)
-    if launch.engine == model.origin == "ollama":
-        launch = replace(launch, options=stored_options(model.name))
-    return _validate(model, launch, workload or Workload(), machine, named, progress)
+    request = _request(workload, machine, model, weights, engine, build)
+    first, *others = Validator(request, progress).check(Source.pasted(command)).report().servers
+    if others:
+        raise AdvisorError(f"the command starts {len(others) + 1} servers: pass it to validate_config")
+    if not isinstance(first.plan, Plan):
+        raise AdvisorError(next(one.message for one in first.plan.findings if one.code == "model-unread"))
+    return first.plan
+
+
+def validate_config(
+    config: Path | Source,
+    workload: Workload | None = None,
+    machine: Machine | None = None,
+    *,
+    model: Model | None = None,
+    weights: Sequence[str] = (),
+    engine: str | None = None,
+    build: Build | None = None,
+    progress: Progress = quietly,
+) -> Report:
+    """Assess every server of a file, or of `Source(name, text)`. What is given here beats the file's comments."""
+    source = config if isinstance(config, Source) else Source.open(Path(config))
+    return Validator(_request(workload, machine, model, weights, engine, build), progress).check(source).report()
 
 
 def load_plan(path: Path) -> Plan:
-    plan = store.load(Plan, path, "make it again with `gpu-advisor recommend --out`")
-    if plan.launch.engine not in ENGINES:
-        raise AdvisorError(f"{path} is for the engine {plan.launch.engine!r}, which this gpu-advisor has no rules for")
-    return plan
+    return plan_in(Source.open(Path(path)))
 
 
 def validate_plan(
@@ -167,58 +156,18 @@ def validate_plan(
     build: Build | None = None,
 ) -> Plan:
     """Assess a plan again, on the profile that it holds unless `machine` names another."""
-    machine, given = machine or Machine(), workload.model_dump(exclude_defaults=True) if workload else {}
-    lengths = {"context", "prompt", "output", "depth"}  # these depend on each other, so they are replaced together
-    kept = plan.workload.model_dump(exclude=lengths if lengths & given.keys() else None)
-    command = plan.launch
-    words = [*(f"{name}={value}" for name, value in command.env.items()), *command.argv]
-    launch = replace(
-        read_command(words, {}, command.engine),
-        build=_over(command.build, build or Build()),
-        options=command.launch().options,
-    )
-    again = _validate(
-        model or plan.model, launch, Workload(**kept | given), machine, machine.named() or plan.profile, _quietly
-    )
-    return again.model_copy(update={"launch": again.launch.model_copy(update={"other_nodes": command.other_nodes})})
+    validator = Validator(_request(workload, machine, model, (), None, build))
+    (answer,) = validator.check_plan(plan, Source("<plan>", "")).report().servers
+    assert isinstance(answer.plan, Plan)
+    return answer.plan
 
 
-def _over(defaults: Settings, given: Settings) -> Settings:
-    return defaults.model_copy(
-        update={name: value for name, value in given if name in given.model_fields_set and value is not None}
-    )
-
-
-def _validate(
-    model: Model, launch: Launch, workload: Workload, machine: Machine, named: Profile | None, progress: Progress
-) -> Plan:
-    if named:
-        profile = machine.budgeted(named)
-    else:
-        with _this_machine(machine.backend, progress) as local:
-            profile = machine.budgeted(local.known(), model.path)
-    model = served_as(model, ENGINES[launch.engine].container)
-    launch = replace(launch, companions=dict(_companions(model, launch)))
-    return _plan(model, profile, launch, assess(model, profile, launch, workload))
-
-
-def _companions(model: Model, launch: Launch) -> Iterator[tuple[str, Model]]:
-    """The engine's checks report one that cannot be read."""
-    container = ENGINES[launch.engine].container
-    for part, name in engine_named(launch.engine).companions_of(launch).items():
-        with contextlib.suppress(AdvisorError):
-            yield part, with_projector(model, name) if part == "projector" else served_as(read_model(name), container)
-
-
-def _plan(model: Model, profile: Profile, launch: Launch, assessment: Assessment) -> Plan:
-    argv, options = tuple(launch.words), {name: word.text for name, word in launch.options.items()}
-    return Plan(
-        verdict=assessment.verdict,
-        launch=Command(engine=launch.engine, argv=argv, env=launch.environment, build=launch.build, options=options),
-        memory=assessment.memory,
-        speed=assessment.speed,
-        findings=assessment.findings,
-        workload=assessment.workload,
-        model=model,
-        profile=profile,
-    )
+def _request(
+    workload: Workload | None,
+    machine: Machine | None,
+    model: Model | None,
+    weights: Sequence[str],
+    engine: str | None,
+    build: Build | None,
+) -> Request:
+    return Request(workload or Workload(), machine or Machine(), model, weights, engine, build or Build())

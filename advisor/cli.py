@@ -6,7 +6,7 @@ import sys
 
 import typer
 
-from gpu_advisor.commands import advise, kernels, probe
+from gpu_advisor.commands import advise, kernels, options, probe, validate
 from gpu_advisor.kernels.errors import AdvisorError
 
 app = typer.Typer(
@@ -17,7 +17,7 @@ app = typer.Typer(
 )
 app.command()(advise.recommend)
 app.command()(probe.probe)
-app.command()(advise.validate)
+app.command()(validate.validate)
 app.command()(advise.explain)
 app.add_typer(kernels.app, name="kernels")
 
@@ -26,10 +26,11 @@ def main() -> None:
     # A short process gains nothing from collecting garbage, least of all as it ends, or from a search for plugins.
     gc.set_threshold(200_000)
     os.environ.setdefault("PYDANTIC_DISABLE_PLUGINS", "1")
+    sys.stdout.reconfigure(errors="replace")  # type: ignore[union-attr]  # a user's line may be in any script
     try:
         app(prog_name="gpu-advisor")
     except AdvisorError as error:
-        print(f"error: {error}", file=sys.stderr)
+        options.complain(error)
         sys.exit(2)
     finally:
         gc.freeze()

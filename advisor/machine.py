@@ -2,8 +2,10 @@
 
 import contextlib
 import os
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 from gpu_advisor.kernels.errors import AdvisorError
 from gpu_advisor.kernels.gpu import Backend
@@ -11,7 +13,24 @@ from gpu_advisor.probes import catalog, store, trust
 from gpu_advisor.probes.profile import CARDS_IN_A_MACHINE, Device, Figure, Holder, Host, Profile
 from gpu_advisor.rules.engines import program_of
 
+if TYPE_CHECKING:
+    from gpu_advisor.probes.local import LocalMachine
+
+Progress = Callable[[str], None]
 _MOST_NODES = 64
+
+
+def quietly(_: str) -> None:
+    pass
+
+
+@contextlib.contextmanager
+def this_machine(backend: Backend | None, progress: Progress) -> Iterator["LocalMachine"]:
+    from gpu_advisor.probes.local import LocalMachine  # an answer for a named machine should not wait for these
+    from gpu_advisor.probes.runner import Runner
+
+    with Runner(progress) as runner:
+        yield LocalMachine(runner, backend)
 
 
 @dataclass(frozen=True)
@@ -27,6 +46,10 @@ class Machine:
     nodes: int | None = None
     """How many such machines there are."""
     network_gbit: float | None = None
+
+    @property
+    def is_local(self) -> bool:
+        return self.gpu is None and not self.profile
 
     def named(self) -> Profile | None:
         """None for this machine."""
@@ -57,15 +80,15 @@ class Machine:
             return profile
         return profile.model_copy(update={"devices": profile.devices[:CARDS_IN_A_MACHINE], "nodes": nodes})
 
-    def budgeted(self, profile: Profile, model_path: str | None = None) -> Profile:
-        """Ready for `assess`. A process that is serving `model_path` is taken to be the server being replaced."""
+    def budgeted(self, profile: Profile, *model_paths: str | None) -> Profile:
+        """Ready for `assess`. A process that is serving one of these models is about to be replaced."""
         if 0 in (self.vram_bytes, self.ram_bytes):
             raise AdvisorError("--vram and --ram must be more than 0")
         if self.nodes is not None and not 1 <= self.nodes <= _MOST_NODES:
             raise AdvisorError(f"--nodes must be from 1 to {_MOST_NODES}")
         if self.network_gbit is not None and not 0.01 <= self.network_gbit <= 1e5:
             raise AdvisorError("--network is the link between two nodes in Gbit/s, such as 25 or 400")
-        devices = tuple(self._budgeted(device, model_path) for device in profile.devices)
+        devices = tuple(self._budgeted(device, [path for path in model_paths if path]) for device in profile.devices)
         update: dict[str, object] = {"devices": devices, "nodes": self.nodes or profile.nodes}
         if ram := self.ram_bytes:
             update["host"] = Host(total_bytes=ram, free_bytes=ram, basis="assumed", read=profile.host.read)
@@ -73,9 +96,9 @@ class Machine:
             update["network"] = Figure(value=self.network_gbit * 1e9 / 8, basis="assumed", source="--network")
         return trust.believed(profile.model_copy(update=update))
 
-    def _budgeted(self, device: Device, model_path: str | None) -> Device:
+    def _budgeted(self, device: Device, model_paths: Sequence[str]) -> Device:
         vram = device.vram
-        replaced = [holder for holder in vram.holders if model_path and _serves(holder, model_path)]
+        replaced = [holder for holder in vram.holders if any(_serves(holder, path) for path in model_paths)]
         total = self.vram_bytes or vram.total_bytes
         used = vram.total_bytes - vram.free_bytes - sum(holder.bytes or 0 for holder in replaced)
         free = total - (vram.reserved_bytes if self.assume_idle else used)

@@ -1,12 +1,14 @@
 """The answer of `recommend` and `validate`, in the form that --json prints and plan.json stores."""
 
+import json
+from collections.abc import Callable
 from dataclasses import replace
-from typing import Literal
+from typing import Any, Literal
 
 from pydantic import ConfigDict, Field
 
 from gpu_advisor.probes.profile import Profile, Record
-from gpu_advisor.rules.assessment import Finding, Memory, Speed, Verdict
+from gpu_advisor.rules.assessment import Assessment, Finding, Memory, Speed, Verdict
 from gpu_advisor.rules.choices import Choices
 from gpu_advisor.rules.deployment import Deployment
 from gpu_advisor.rules.launch import Build, Launch, Word
@@ -23,19 +25,52 @@ class Command(NodeCommand):
     engine: str
     build: Build
     options: dict[str, str] = Field(default_factory=dict)
+    configured: tuple[str, ...] = ()
     other_nodes: tuple[NodeCommand, ...] = ()
+
+    @staticmethod
+    def of(launch: Launch, masked: Callable[[str], str] = str) -> "Command":
+        return Command(
+            engine=launch.engine,
+            argv=tuple(masked(word.text) for word in launch.argv),
+            env={masked(name): masked(word.text) for name, word in launch.env.items()},
+            build=launch.build,
+            options={masked(name): masked(word.text) for name, word in launch.options.items()},
+            configured=tuple(masked(word.text) for word in launch.configured),
+        )
 
     def launch(self) -> Launch:
         options = {name: Word(text) for name, text in self.options.items()}
-        return replace(Launch.of(self.engine, self.argv, self.env, self.build), options=options)
+        launch = Launch.of(self.engine, self.argv, self.env, self.build)
+        return replace(launch, options=options, configured=tuple(map(Word, self.configured)))
 
 
-class Plan(Record):
+class _Judged(Record):
     model_config = ConfigDict(validate_by_name=True, serialize_by_alias=True)
 
     schema_version: Literal[1] = Field(default=1, alias="schema")
     verdict: Verdict
     launch: Command
+
+    def summary(self) -> dict[str, Any]:
+        """Less the model's shape and the profile, which only a saved plan needs."""
+        unset = {name for name in ("choices", "deployment") if getattr(self, name, None) is None}
+        return self.model_dump(mode="json", exclude={"model", "profile", *unset})
+
+    def summary_json(self) -> str:
+        return json.dumps(self.summary(), indent=2)
+
+
+class Outline(_Judged):
+    """For a server whose model cannot be read."""
+
+    memory: None = None
+    speed: None = None
+    findings: tuple[Finding, ...]
+    workload: None = None
+
+
+class Plan(_Judged):
     choices: Choices | None = None
     memory: Memory
     speed: Speed | None
@@ -45,7 +80,6 @@ class Plan(Record):
     model: Model
     profile: Profile
 
-    def summary_json(self) -> str:
-        """Less the model's shape and the profile, which only a saved plan needs."""
-        unset = {name for name in ("choices", "deployment") if getattr(self, name) is None}
-        return self.model_dump_json(indent=2, exclude={"model", "profile", *unset})
+    @staticmethod
+    def of(model: Model, profile: Profile, launch: Command, assessment: Assessment) -> "Plan":
+        return Plan(verdict=assessment.verdict, launch=launch, model=model, profile=profile, **dict(assessment))

@@ -2,26 +2,32 @@
 
 from gpu_advisor.probes.profile import Profile
 from gpu_advisor.rules import checks, containers, exports, network
-from gpu_advisor.rules.assessment import Assessment, Finding, verdict_of
+from gpu_advisor.rules.assessment import Assessment, by_severity, verdict_of
 from gpu_advisor.rules.engine import Case
 from gpu_advisor.rules.engines import ENGINES, engine_named
 from gpu_advisor.rules.launch import Launch
 from gpu_advisor.rules.model import Model
+from gpu_advisor.rules.unknowns import doubted, softened
 from gpu_advisor.rules.workload import Workload
 
 _NOTHING_FITS = (
     "nothing-fits",
     "`recommend` found no launch that has room for a full load, and is fast enough to use.\n\n"
-    "It shows the nearest one, and lists what would fit.",
+    "It shows the nearest one, and lists what would fit.\n\nSource: gpu-advisor's own search, in docs/advice.md.",
 )
 _SHARED = (checks.check, containers.check, network.check, exports.check)
-_SEVERITY_ORDER = ("error", "warning", "note")
 
 
 def assess(model: Model, profile: Profile, launch: Launch, workload: Workload) -> Assessment:
     """The profile must have every rate: see `probes.trust`."""
-    server = engine_named(launch.engine).resolve(model, profile, launch)
-    return assess_resolved(model, profile, launch, server, workload, advised=True)
+
+    def assessed(launch: Launch, *, advised: bool = False) -> Assessment:
+        server = engine_named(launch.engine).resolve(model, profile, launch)
+        return assess_resolved(model, profile, launch, server, workload, advised=advised)
+
+    assessment = assessed(launch, advised=True)
+    findings = softened(assessment.findings, launch, lambda other: assessed(other).findings)
+    return assessment.model_copy(update={"findings": by_severity(findings)})
 
 
 def assess_resolved(
@@ -33,17 +39,12 @@ def assess_resolved(
     case = Case(model, profile, load, server, memory, launch, version)
     findings = [finding for group in (*engine.checks, *_SHARED) for finding in group.run(case)]
     if version.outside:
-        findings = [_doubted(finding) if finding.code == "unknown-flag" else finding for finding in findings]
+        findings = [doubted(finding) if finding.code == "unknown-flag" else finding for finding in findings]
     predictable = verdict_of(findings) != "fails" and not model.not_understood
     if advised and predictable:
         findings += [finding for group in engine.advice for finding in group.run(case)]
-    findings.sort(key=lambda finding: _SEVERITY_ORDER.index(finding.severity))
     speed = engine.speed(server, load) if predictable else None
-    return Assessment(workload=load, memory=memory, speed=speed, findings=tuple(findings))
-
-
-def _doubted(finding: Finding) -> Finding:
-    return finding.model_copy(update={"severity": "warning", "uncertain": True})
+    return Assessment(workload=load, memory=memory, speed=speed, findings=by_severity(findings))
 
 
 def explanations() -> dict[str, str]:

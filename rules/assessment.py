@@ -1,11 +1,12 @@
 """What will happen when a launch is run."""
 
 from collections.abc import Iterable
-from typing import Literal
+from typing import Literal, get_args
 
 from pydantic import computed_field
 
 from gpu_advisor.probes.profile import Basis, Record
+from gpu_advisor.rules.deployment import Deployment
 from gpu_advisor.rules.launch import Span
 from gpu_advisor.rules.proposals import Remedy
 from gpu_advisor.rules.workload import Load
@@ -124,6 +125,15 @@ class Assessment(Record):
     @property
     def verdict(self) -> Verdict:
         return verdict_of(self.findings)
+
+    def keyed(self, deployment: Deployment | None) -> "Assessment":
+        """A plan's key is in its script, where the checks of its launch do not see it."""
+        kept = (one for one in self.findings if one.code != "open-to-network")
+        return self.model_copy(update={"findings": tuple(kept)}) if deployment and deployment.api_key_file else self
+
+
+def by_severity(findings: Iterable[Finding]) -> tuple[Finding, ...]:
+    return tuple(sorted(findings, key=lambda finding: get_args(Severity).index(finding.severity)))
 
 
 def verdict_of(findings: Iterable[Finding]) -> Verdict:

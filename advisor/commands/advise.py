@@ -1,4 +1,4 @@
-"""recommend, validate and explain."""
+"""recommend and explain, and the options that validate shares."""
 
 import difflib
 from dataclasses import dataclass
@@ -12,11 +12,11 @@ from gpu_advisor.commands.options import backend_of, build_of, engine_of, from_o
 from gpu_advisor.kernels.errors import AdvisorError
 
 if TYPE_CHECKING:
-    from gpu_advisor.api import Build, Machine, Plan, Workload
+    from gpu_advisor.api import Build, Machine, Workload
 
 
 @dataclass(frozen=True, kw_only=True)
-class _Common:
+class Common:
     """The options that say what to advise on, and how to answer."""
 
     weights: options.Weights = None
@@ -56,10 +56,13 @@ class _Common:
     def build(self) -> "Build":
         return build_of(self.engine_version, self.engine_backend, self.engine_targets)
 
+    def status(self, verdict: str) -> int:
+        return int(verdict == "fails" or (self.strict and verdict != "ok"))
 
-@options.spliced(_Common)
+
+@options.spliced(Common)
 def recommend(
-    common: _Common,
+    common: Common,
     model: Annotated[str, typer.Argument(metavar="MODEL", help=options.MODEL_HELP)],
     out: Annotated[
         Path | None, typer.Option(metavar="DIR", help="Write the script, the plan and the kernel here.")
@@ -82,6 +85,7 @@ def recommend(
 ) -> None:
     """Measure the GPU, and choose the best launch for a model."""
     from gpu_advisor import api
+    from gpu_advisor.writers.plan_text import plan_text
 
     key_file = api_key_file and str(api_key_file.absolute())
     plan = api.recommend(
@@ -94,42 +98,18 @@ def recommend(
         offload=offload,
         progress=progress,
     )
-    _finish(common, plan, api.write_plan(plan, out, force=force) if out and plan.verdict != "fails" else [])
-
-
-@options.spliced(_Common)
-def validate(
-    common: _Common,
-    words: Annotated[list[str], typer.Argument(metavar="PLAN | -- [NAME=VALUE ...] COMMAND ...")],
-    model: Annotated[str | None, typer.Option(help=f"{options.MODEL_HELP} Default: the one that is named.")] = None,
-    engine: Annotated[
-        str | None, typer.Option(metavar="NAME", help=f"{options.ENGINE_HELP} Default: what the command starts.")
-    ] = None,
-) -> None:
-    """Say whether a server's command, or a plan.json, will start and run as meant. Nothing is executed."""
-    from gpu_advisor import api
-
-    workload, machine, build, weights = common.workload(), common.machine(), common.build(), common.weights or ()
-    given = api.read_model(model, weights) if model else None
-    if len(words) == 1 and words[0].lower().endswith(".json") and not words[0].count(" -"):
-        if engine or (weights and not model):
-            raise AdvisorError(
-                "a plan has its own engine and weights: --engine, and --weights without --model, do not apply"
-            )
-        plan = api.validate_plan(api.load_plan(Path(words[0])), workload, machine, model=given, build=build)
-    else:
-        named = engine_of(engine)
-        plan = api.validate(
-            words, workload, machine, model=given, weights=weights, engine=named, build=build, progress=progress
-        )
-    _finish(common, plan, [])
+    written = api.write_plan(plan, out, force=force) if out and plan.verdict != "fails" else []
+    print(plan.summary_json() if common.json else plan_text(plan))
+    if written:
+        typer.echo("\nWrote " + "\n      ".join(map(str, written)), err=common.json)
+    raise typer.Exit(common.status(plan.verdict))
 
 
 def explain(
     code: Annotated[str | None, typer.Argument(help="A finding's code. Without one, all are listed.")] = None,
 ) -> None:
     """Say what a finding means."""
-    from gpu_advisor.rules.assess import explanations
+    from gpu_advisor.validation.explanations import explanations
 
     known = explanations()
     if code is None:
@@ -141,12 +121,3 @@ def explain(
         raise AdvisorError(
             f"no finding has the code {code!r}: " + (f"did you mean {near[0]}?" if near else "`explain` lists them")
         )
-
-
-def _finish(common: _Common, plan: "Plan", written: list[Path]) -> None:
-    from gpu_advisor.writers.plan_text import plan_text
-
-    print(plan.summary_json() if common.json else plan_text(plan))
-    if written:
-        typer.echo("\nWrote " + "\n      ".join(map(str, written)), err=common.json)
-    raise typer.Exit(1 if plan.verdict == "fails" or (common.strict and plan.verdict != "ok") else 0)

@@ -138,3 +138,9 @@ def from_options(kind: type[Built], **options: object) -> Built:
 
 def progress(text: str) -> None:
     print(f"measuring {text}", file=sys.stderr, flush=True)
+
+
+def complain(error: AdvisorError) -> None:
+    from gpu_advisor.writers.terminal import printable
+
+    print("error:", "\n".join(map(printable, str(error).split("\n"))), file=sys.stderr)

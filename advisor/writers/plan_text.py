@@ -3,42 +3,51 @@
 import itertools
 import shlex
 from collections import Counter
-from collections.abc import Iterator, Sequence
 
 from gpu_advisor.kernels.sizes import MIB, show_bytes
-from gpu_advisor.plan import NodeCommand, Plan
+from gpu_advisor.plan import NodeCommand, Outline, Plan
 from gpu_advisor.probes.profile import Device
 from gpu_advisor.rules import builds
-from gpu_advisor.rules.assessment import DeviceMemory, Finding
+from gpu_advisor.rules.assessment import DeviceMemory
 from gpu_advisor.rules.choices import CHOICE_NAMES, Choices
-from gpu_advisor.rules.engine import CARD_CODES
 from gpu_advisor.rules.engines import engine_named
+from gpu_advisor.writers.finding_text import findings_text
 from gpu_advisor.writers.script import flag_groups, script_name
-from gpu_advisor.writers.terminal import paragraph, table
+from gpu_advisor.writers.terminal import painted, paragraph, table
 
 _COMMAND_WIDTH = 76
 
 
 def plan_text(plan: Plan) -> str:
-    cards = Counter(f"{device.gpu.name} ({_origin(device)})" for device in plan.profile.devices)
-    machine = " + ".join(f"{count}x {card}" if count > 1 else card for card, count in cards.items())
-    machine += f", in each of {plan.profile.nodes} nodes" if plan.profile.nodes > 1 else ""
-    engine, build = engine_named(plan.launch.engine), plan.launch.build
-    backend = (
-        builds.backend_of(build, plan.profile)
-        if build.backend or (build.installed and build.installed.backends)
-        else None
-    )
-    server = " ".join(filter(None, (engine.name, engine.releases.find(build.version).name, backend)))
-    title = f"{plan.verdict}: {plan.model.name}, {plan.model.weights}, with {server} on {machine}"
-    sections = [[paragraph(title, indent=2)]]
+    engine, sections = engine_named(plan.launch.engine), [[heading(plan.verdict, subject(plan))]]
     if plan.choices and plan.verdict != "fails":
         usage = [paragraph(engine.usage, "  ")] if engine.usage else []
         if not plan.model.path and (name := engine.model_of(plan.launch.launch())):
             usage.insert(0, paragraph(f"{name} stands for your copy of the model.", "  "))
         sections += [_command(plan.launch), usage + _options(plan), _other_nodes(plan), _choices(plan.choices)]
-    sections += [list(_findings(plan.findings)), _memory(plan), _speed(plan)]
-    return "\n\n".join("\n".join(section) for section in sections if section)
+    sections += [list(findings_text(plan.findings, {}))]
+    return "\n\n".join([*("\n".join(section) for section in sections if section), *figures(plan)])
+
+
+def heading(verdict: str, text: str) -> str:
+    return painted(verdict, verdict) + paragraph(f"{verdict}: {text}", indent=2)[len(verdict) :]
+
+
+def subject(plan: Plan | Outline) -> str:
+    engine, build = engine_named(plan.launch.engine), plan.launch.build
+    server = f"{engine.name} {engine.releases.find(build.version).name}"
+    if isinstance(plan, Outline):
+        return f"{server}, with a model that is not known"
+    if build.backend or (build.installed and build.installed.backends):
+        server += f" {builds.backend_of(build, plan.profile)}"
+    cards = Counter(f"{device.gpu.name} ({_origin(device)})" for device in plan.profile.devices)
+    machine = " + ".join(f"{count}x {card}" if count > 1 else card for card, count in cards.items())
+    machine += f", in each of {plan.profile.nodes} nodes" if plan.profile.nodes > 1 else ""
+    return f"{plan.model.name}, {plan.model.weights}, with {server} on {machine}"
+
+
+def figures(plan: Plan) -> list[str]:
+    return ["\n".join(section) for section in (_memory(plan), _speed(plan)) if section]
 
 
 def _origin(device: Device) -> str:
@@ -85,17 +94,6 @@ def _choices(choices: Choices) -> list[str]:
         if losers := [other for other in choice.runners_up if other.why not in choice.why]:
             lines.append(paragraph("not " + "; nor ".join(f"{o.value}: {o.why}" for o in losers), " " * 14))
     return lines
-
-
-def _findings(findings: Sequence[Finding]) -> Iterator[str]:
-    """Of one that repeats for card after card, two are enough."""
-    for (severity, code, fix), group in itertools.groupby(findings, lambda one: (one.severity, one.code, one.fix)):
-        messages = [finding.message for finding in group]
-        if code in CARD_CODES and len(messages) > 2:
-            messages[1:] = [f"{messages[1]}; and {len(messages) - 2} more like these"]
-        yield from (paragraph(f"{severity}[{code}]: {message}", indent=2) for message in messages)
-        if fix:
-            yield paragraph(fix, "  fix: ")
 
 
 def _sizes(device: DeviceMemory) -> list[str]:

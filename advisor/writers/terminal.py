@@ -1,18 +1,48 @@
 """Plain pieces for the terminal. They wrap to its width, and read the same when piped."""
 
+import os
 import shutil
+import sys
 import textwrap
+import unicodedata
 from collections.abc import Sequence
 
 _WIDEST = 110
+_COLOURS = {
+    **dict.fromkeys(("error", "fails"), 31),
+    **dict.fromkeys(("warning", "degraded", "uncertain"), 33),
+    "ok": 32,
+    "margin": 34,
+    "note": 36,
+}
+
+
+def columns() -> int:
+    return min(shutil.get_terminal_size().columns, _WIDEST)
+
+
+def printable(text: str) -> str:
+    """With what a terminal would obey or hide written as an escape, such as \\x1b."""
+    return text if text.isprintable() else "".join(c if c.isprintable() else ascii(c)[1:-1] for c in text)
+
+
+def cells(text: str) -> int:
+    """How wide printable text is."""
+    marks = sum(unicodedata.category(c) in ("Mn", "Me") for c in text)
+    return len(text) - marks + sum(unicodedata.east_asian_width(c) in "WF" for c in text)
+
+
+def painted(text: str, role: str) -> str:
+    """In the colour of a severity or a verdict, on a terminal only."""
+    plain = not sys.stdout.isatty() or os.environ.get("NO_COLOR") or os.environ.get("TERM") == "dumb"
+    return text if plain else f"\x1b[1;{_COLOURS[role]}m{text}\x1b[0m"
 
 
 def paragraph(text: str, first: str = "", indent: int | None = None) -> str:
-    width = min(shutil.get_terminal_size().columns, _WIDEST)
     rest = " " * (len(first) if indent is None else indent)
-    plain = "".join(c if c.isprintable() else " " for c in text)
+    plain = printable(text.replace("\n", " ").replace("\t", " "))
     return textwrap.fill(
-        plain, width, initial_indent=first, subsequent_indent=rest, break_on_hyphens=False, break_long_words=False
+        plain, columns(), initial_indent=first, subsequent_indent=rest, break_on_hyphens=False, break_long_words=False
     )
 
 

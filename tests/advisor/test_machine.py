@@ -1,6 +1,5 @@
 """Advice for this machine, with a catalog card standing in for the probes."""
 
-import contextlib
 import subprocess
 import sys
 
@@ -8,7 +7,7 @@ import pytest
 
 from gpu_advisor import api
 from gpu_advisor.kernels.sizes import GIB
-from gpu_advisor.probes import catalog
+from gpu_advisor.probes import catalog, local
 from gpu_advisor.probes.profile import Holder, Profile
 from gpu_advisor.writers.plan_text import plan_text
 from support import program
@@ -24,7 +23,7 @@ class Probed:
 @pytest.fixture
 def here(monkeypatch):
     probed = Probed(catalog.machine_named("RTX 4090"))
-    monkeypatch.setattr(api, "_this_machine", lambda *_: contextlib.nullcontext(probed))
+    monkeypatch.setattr(local, "LocalMachine", lambda *_: probed)
 
 
 @pytest.mark.usefixtures("here")

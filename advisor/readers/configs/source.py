@@ -3,7 +3,11 @@
 import bisect
 import codecs
 import functools
+import io
+import os
 import re
+import shlex
+from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import BinaryIO
@@ -11,6 +15,7 @@ from typing import BinaryIO
 from gpu_advisor.kernels.errors import AdvisorError
 from gpu_advisor.rules.launch import Span
 
+PASTED = "<command>"
 MAX_BYTES = 10_000_000
 _MARKS = {codecs.BOM_UTF8: "utf-8", codecs.BOM_UTF16_LE: "utf-16-le", codecs.BOM_UTF16_BE: "utf-16-be"}
 
@@ -37,6 +42,15 @@ class Source:
                 return Source.read(stream, str(path), path)
         except (OSError, ValueError) as error:
             raise AdvisorError(f"cannot read {path}: {getattr(error, 'strerror', None) or error}") from error
+
+    @staticmethod
+    def pasted(words: Sequence[str]) -> "Source":
+        """A command as its shell has split it, or quoted whole, as a script of one line."""
+        words = words[1:] if "$" in words[:1] else words
+        settings = (re.fullmatch(r"([A-Za-z_]\w*=)?(.*)", word, re.DOTALL) for word in words)
+        quoted = ((found[1] or "") + shlex.quote(found[2]) for found in settings if found)
+        text = words[0] if len(words) == 1 else " ".join(quoted)
+        return Source.read(io.BytesIO(os.fsencode(text)), PASTED)
 
     @staticmethod
     def read(stream: BinaryIO, name: str, path: Path | None = None) -> "Source":
@@ -103,6 +117,14 @@ class Source:
     def span(self, start: int, end: int) -> Span:
         line = self.line_at(start)
         return Span(file=self.name, line=line, column=start - self._line_starts[line - 1] + 1, length=end - start)
+
+    def line_span(self, number: int, *, indented: bool = False) -> Span:
+        """Without the blanks that it starts with, unless `indented`."""
+        number = min(max(number, 1), self.line_count)
+        start, *following = self._line_starts[number - 1 : number + 1]
+        end = following[0] - 1 if following else len(self.text)
+        end -= self.text.endswith("\r", start, end)
+        return self.span(start if indented else end - len(self.text[start:end].lstrip()), end)
 
     def offsets(self, span: Span) -> tuple[int, int]:
         start = self._line_starts[span.line - 1] + span.column - 1

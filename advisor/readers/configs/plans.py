@@ -1,0 +1,52 @@
+"""Our own plan.json."""
+
+import json
+import re
+import tempfile
+from dataclasses import replace
+from pathlib import Path
+
+from gpu_advisor.kernels.errors import AdvisorError
+from gpu_advisor.plan import Command, Plan
+from gpu_advisor.probes import store
+from gpu_advisor.readers.configs.config import Config, Server
+from gpu_advisor.readers.configs.source import Source
+from gpu_advisor.rules.engines import ENGINES
+from gpu_advisor.rules.launch import Word
+
+_REMEDY = "make it again with `gpu-advisor recommend --out`"
+
+
+def is_plan(source: Source) -> bool:
+    return bool(re.match(r"\s*\{", source.text)) and all(f'"{key}"' in source.text for key in ("schema", "verdict"))
+
+
+def plan_in(source: Source) -> Plan:
+    with tempfile.TemporaryDirectory() as folder:  # it may have been piped
+        (path := Path(folder, "plan.json")).write_text(source.text, "utf-8")
+        try:
+            plan = store.load(Plan, path, _REMEDY)
+        except AdvisorError as error:
+            raise AdvisorError(str(error).replace(str(path), source.name)) from error
+    if (engine := plan.launch.engine) not in ENGINES:
+        raise AdvisorError(f"{source.name} is for the engine {engine!r}, which this gpu-advisor has no rules for")
+    return plan
+
+
+def config_of(command: Command, source: Source) -> Config:
+    """Each word has its place in the source, if that is the plan's own text."""
+    launch, position = command.launch(), 0
+
+    def placed(word: Word, key: str | None = None) -> Word:
+        nonlocal position
+        lead = rf'"{re.escape(key)}":\s*' if key else ""
+        pattern = re.compile(f"{lead}({re.escape(json.dumps(word.text, ensure_ascii=False))})")
+        if not (found := pattern.search(source.text, 0 if key else position)):
+            return word
+        position = found.end()
+        return word._replace(span=source.span(*found.span(1)))
+
+    argv = tuple(map(placed, launch.argv))
+    env, options = ({name: placed(word, name) for name, word in each.items()} for each in (launch.env, launch.options))
+    server = Server(name=launch.program, launch=replace(launch, argv=argv, env=env, options=options), lines=range(1, 2))
+    return Config((server,))
