@@ -34,6 +34,8 @@ def host_out_of_memory(case: Case[Any]) -> Iterator[Problem]:
     """The server allocates more of the host's memory than there is, or than a container's limit allows.
 
     The kernel then kills it, often with no line in its log. Weights that are only mapped from a file do not count here.
+
+    Source: Linux's out-of-memory killer, and memory.max in its control groups (admin-guide/cgroup-v2).
     """
     if _overflows_host(case):
         needed = show_bytes(case.memory.host_bytes - case.memory.host_mapped_bytes)
@@ -46,6 +48,8 @@ def host_memory_short(case: Case[Any]) -> Iterator[Problem]:
 
     Weights that are mapped from a file are then read from the disk again for each token, and the rest is swapped.
     Where only the cards were named, the host's memory is a guess: give it with --ram.
+
+    Source: mmap(2): the kernel drops a mapped file's pages when memory runs short.
     """
     host, needed = case.profile.host, _host_need(case)
     if needed > host.free_bytes and not _overflows_host(case):
@@ -61,6 +65,8 @@ def unknown_architecture(case: Case[Any]) -> Iterator[Problem]:
 
     Sizing it as if it were a Llama can be wrong several times over, so only its weights are counted. The cache and the
     buffers come on top.
+
+    Source: gpu-advisor's table of model families, in docs/models.md.
     """
     if reason := case.model.not_understood:
         counted = "only the weights are counted" if any(t.bytes for t in case.model.tensors()) else "nothing is sized"
@@ -74,6 +80,8 @@ def engine_version_unknown(case: Case[Any]) -> Iterator[Problem]:
 
     The nearest version that they cover stands in for it. Its defaults may differ, and a flag that the tables lack is
     only a warning.
+
+    Source: gpu-advisor's tables of releases, in docs/advice.md.
     """
     if case.version.outside:
         message = f"{case.launch.engine} {case.version.name} {case.version.outside}"
@@ -85,6 +93,8 @@ def engine_version_assumed(case: Case[Any]) -> Iterator[Problem]:
     """The installed engine is never run, and the files around it do not give its version.
 
     An older one than the newest known may lack some of a plan's flags, and have other defaults.
+
+    Source: the records of conda, pip and Homebrew beside the program, and the names of its libraries.
     """
     build = case.launch.build
     if build.installed and not build.version:
@@ -94,7 +104,10 @@ def engine_version_assumed(case: Case[Any]) -> Iterator[Problem]:
 
 @check
 def weights_assumed(case: Case[Any]) -> Iterator[Problem]:
-    """A config or a preset gives the model's shape, but not the type that its weights are stored in."""
+    """A config or a preset gives the model's shape, but not the type that its weights are stored in.
+
+    Source: gpu-advisor's default weight types, in docs/models.md.
+    """
     if case.model.weights_basis == "assumed":
         message = f"the weights are assumed to be {case.model.weights}"
         yield Problem("note", message, "name the model's own files, or give --weights")
@@ -105,6 +118,8 @@ def not_measured(case: Case[Any]) -> Iterator[Problem]:
     """A probe did not run, failed, or ran on a card that was busy or throttled.
 
     The catalog's figure takes its place, or else an assumed one. `gpu-advisor probe` measures everything again.
+
+    Source: gpu-advisor's probes, in docs/probes.md.
     """
     for problem in case.profile.problems:
         yield Problem("note", problem, "")

@@ -1,7 +1,8 @@
 """Servers that run at the same time on one machine. Each finds what those before it have left."""
 
+import functools
 from collections import Counter
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
@@ -9,7 +10,7 @@ from gpu_advisor.kernels.sizes import show_bytes
 from gpu_advisor.probes.profile import Device, Profile
 from gpu_advisor.rules import builds
 from gpu_advisor.rules.assess import assess
-from gpu_advisor.rules.assessment import Assessment, Finding
+from gpu_advisor.rules.assessment import Assessment, Finding, by_severity
 from gpu_advisor.rules.engine import CARD_CODES
 from gpu_advisor.rules.engines import engine_named
 from gpu_advisor.rules.launch import Launch, Word
@@ -28,7 +29,7 @@ EXPLANATIONS = {
     "`Address already in use` or, in a container, `port is already allocated`.\n\nSource: bind(2), EADDRINUSE.",
 }
 _MOST_NAMED = 3
-_EVERY_ADDRESS = ("", "0.0.0.0", "::", "[::]")
+_EVERY_ADDRESS = {"", "0.0.0.0", "::", "[::]"}
 
 Card = tuple[str, int]
 """Its name, and its number in the machine."""
@@ -38,6 +39,8 @@ class Placed(NamedTuple):
     profile: Profile
     """The machine as the server sees it when it starts."""
     assessment: Assessment
+    cards: tuple[Card, ...]
+    """The machine's own, for each of the assessment's devices on the first node."""
 
 
 @dataclass
@@ -55,7 +58,7 @@ class Group:
     def __init__(self) -> None:
         self._uses: dict[Card, _Use] = {}
         self._host_bytes = 0
-        self._ports: dict[str, list[tuple[str, str]]] = {}
+        self._listening: list[tuple[str, Callable[[], list[tuple[str, Word]]]]] = []
 
     @staticmethod
     def joined(groups: Iterable["Group"]) -> "Group":
@@ -93,7 +96,9 @@ class Group:
             for card, held in own:
                 self._take(card, _Use([name], held.total_bytes, held.error_bytes, name if open_ended else None))
             self._host_bytes += assessment.memory.host_bytes - assessment.memory.host_mapped_bytes
-        return Placed(profile, assessment.model_copy(update={"findings": tuple(findings)}))
+        return Placed(
+            profile, assessment.model_copy(update={"findings": by_severity(findings)}), tuple(card for card, _ in own)
+        )
 
     def start_unsized(
         self, name: str, stand_ins: Sequence[Model], machine: Profile, launch: Launch, workload: Workload
@@ -133,14 +138,18 @@ class Group:
         return machine.model_copy(update={"devices": tuple(devices), "links": links, "host": host})
 
     def _clashes(self, name: str, model: Model, profile: Profile, launch: Launch) -> Iterator[Finding]:
-        for address, port in _ports(model, profile, launch):
-            holders = self._ports.setdefault(port.text, [])
-            rivals = (who for who, at in holders if at == address or {at, address} & {*_EVERY_ADDRESS})
+        ports = functools.cache(lambda: list(_ports(model, profile, launch)))  # a lone server's are never needed
+        for address, port in ports() if self._listening else ():
+            rivals = (
+                rival
+                for rival, taken in self._listening
+                for at, other in taken()
+                if other.text == port.text and (at == address or {at, address} & _EVERY_ADDRESS)
+            )
             if rival := next(rivals, None):
                 message = f"{rival} already has port {port.text}"
                 yield Finding(code="port-taken", severity="error", message=message, fix="use another", span=port.span)
-        for address, port in _ports(model, profile, launch):
-            self._ports[port.text].append((name, address))
+        self._listening.append((name, ports))
 
 
 def _card(device: Device) -> Card:

@@ -11,6 +11,7 @@ from gpu_advisor.readers.configs.secrets import REDACTED, Secrets, blanked
 from gpu_advisor.readers.configs.source import Source
 from gpu_advisor.report import Answer, Quote, Report
 from gpu_advisor.rules.assessment import Assessment, Finding, Verdict, verdict_of
+from gpu_advisor.rules.groups import Card
 from gpu_advisor.rules.launch import Launch, Span
 from gpu_advisor.rules.model import Model
 from gpu_advisor.rules.workload import Workload
@@ -32,6 +33,8 @@ class Checked:
     """The file's and the group's too, without those that a comment silences."""
     model: Model | None = None
     assessment: Assessment | None = None
+    cards: tuple[Card, ...] = ()
+    """The machine's own, for each of the assessment's devices on the first node."""
     unread: AdvisorError | None = None
     """Why it has no model and no assessment."""
     silenced: tuple[Finding, ...] = ()

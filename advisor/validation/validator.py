@@ -95,9 +95,9 @@ class Validator:
         machine = named.budgeted(plan.profile) if plan and named.is_local else self._machines.budgeted(named, paths)
         launch = with_model_settled(one.launch)
         if isinstance(one.model, Model):
-            profile, assessment = group.start(server.name, one.model, machine, launch, workload)
+            profile, assessment, cards = group.start(server.name, one.model, machine, launch, workload)
             findings = assessment.keyed(plan.deployment if plan else None).findings
-            return Checked(server, launch, workload, profile, findings, one.model, assessment)
+            return Checked(server, launch, workload, profile, findings, one.model, assessment, cards)
         found = group.start_unsized(server.name, self._models.stand_ins(launch.engine), machine, launch, workload)
         findings = (unread(one.model, server, one.launch), *found)
         return Checked(server, launch, workload, machine, findings, unread=one.model)
