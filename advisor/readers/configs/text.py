@@ -30,6 +30,8 @@ class Run(NamedTuple):
     """For an unknown value, how to show it."""
     hint: str = ""
     """For an unknown value, some of what it may be. Never shown."""
+    optional: bool = False
+    """For an unknown value, that it is empty unless whoever runs the file gives it."""
 
     def cut(self, start: int, end: int) -> "Run":
         if self.expression or len(self.chars) != self.end - self.start:
@@ -56,9 +58,9 @@ class Text:
         return Text((Run(chars),))
 
     @staticmethod
-    def unknown(expression: str, place: "Text | None" = None, hint: str = "") -> "Text":
+    def unknown(expression: str, place: "Text | None" = None, hint: str = "", *, optional: bool = False) -> "Text":
         run = (place and place.extent) or Run("")
-        return Text((run._replace(chars=UNKNOWN, expression=expression or "?", hint=hint),))
+        return Text((run._replace(chars=UNKNOWN, expression=expression or "?", hint=hint, optional=optional),))
 
     @staticmethod
     def of(word: Word, source: Source) -> "Text":

@@ -1,0 +1,54 @@
+"""Finds the variables that a file sets for its server, and that never reach it."""
+
+import re
+from collections.abc import Collection, Iterator, Sequence
+
+from gpu_advisor.readers.configs import slips
+from gpu_advisor.readers.configs.config import Replacement
+from gpu_advisor.readers.configs.processes.editor import Place, filled
+from gpu_advisor.readers.configs.processes.process import Process
+from gpu_advisor.readers.configs.text import Text
+from gpu_advisor.rules.assessment import Finding
+from gpu_advisor.rules.engines import engine_named
+from gpu_advisor.rules.launch import Launch
+from gpu_advisor.rules.proposals import remedy, rewritten
+
+_LIBRARIES = ("GGML_", "NCCL_", "HSA_", "PYTORCH_", "FLARE_", "HF_HOME", "HF_TOKEN", "HF_HUB_")
+"""Variables that the engines' libraries read."""
+_COMMAND_START = re.compile(r"(?:(?<![^\n;&])|\bthen |\bdo |\belse )[ \t]*\Z")
+
+
+def lost_variables(process: Process, launch: Launch, read_by_script: Collection[str]) -> Iterator[Finding]:
+    """One that the script reads itself is taken to be the script's own, unless it picks the cards."""
+    prefixes = (*engine_named(launch.engine).variables, *_LIBRARIES)
+    outside = [barrier.exported | barrier.unexported for barrier in process.barriers]  # type: ignore[operator]
+    values = {name: value for held in (*outside, process.unexported) for name, value in held.items()}
+    for name, value in values.items():
+        picks_cards = name.endswith("_VISIBLE_DEVICES")
+        is_scripts = name in read_by_script and (process.contained or not picks_cards)
+        if name in process.env or is_scripts or not value.assignment or not (picks_cards or name.startswith(prefixes)):
+            continue
+        barriers = [one for one in process.barriers if name in one.exported or name in one.unexported]
+        unexported = name in process.unexported or any(name in barrier.unexported for barrier in barriers)
+        edits = [_exporting(value.assignment)] if unexported else []
+        place = value.assignment[: len(name)]
+        if barriers:
+            barrier = barriers[0]
+            message = f"{name} is set outside {barrier.name}, which does not pass it on"
+            fix = f"add {barrier.slot.lead}{name}" + ", and export it" * unexported
+            yield _warning("variable-not-passed", place, message, fix, [*edits, filled(barrier.slot, name)])
+        else:
+            message = f"{name} is not exported, so the server never sees it"
+            yield _warning("variable-not-exported", place, message, "put `export` before it", edits)
+
+
+def _exporting(assignment: Text) -> list[Replacement]:
+    place = Place.of(assignment.extent)
+    if not place or not _COMMAND_START.search(place.source.text, max(0, place.start - 120), place.start):
+        return []
+    return place.put(place.start, place.start, "export ")
+
+
+def _warning(code: str, place: Text, message: str, fix: str, edits: Sequence[Sequence[Replacement]]) -> Finding:
+    remedies = (remedy(*(rewritten(*edit) for group in edits for edit in group)),) if all(edits) else ()
+    return slips.slip(code, "warning", place, message, fix).model_copy(update={"remedies": remedies})

@@ -1,0 +1,58 @@
+"""Tells whether some words start an engine, even where its path is only known to a running script."""
+
+import re
+from collections.abc import Sequence
+
+from gpu_advisor.readers.configs.processes.process import place_of, program_name
+from gpu_advisor.readers.configs.text import Text
+from gpu_advisor.rules.engines import ENGINES, program_of
+
+_NAMES = dict.fromkeys(program.split()[0] for listing in ENGINES.values() for program in listing.programs)
+_ONLY_PRINTS = {"-h", "--help", "--usage", "--version", "--list-devices", "--cache-list", "--completion-bash"}
+_LLAMA_FLAGS = {"-ngl", "--n-gpu-layers", "--gpu-layers", "--ctx-size"}
+
+
+def may_be(word: Text, name: str) -> bool:
+    """By its last part, or else by how that is written: $LLAMA_SERVER, $(which vllm)."""
+    if "\0" not in (last := program_name(word)):
+        return last == name
+    written = " ".join(run.expression + " " + run.hint for run in word.runs).lower().replace("_", "-")
+    return bool(re.search(rf"(?<![a-z]){re.escape(name)}(?![a-z])", written))
+
+
+def started_by(words: Sequence[Text]) -> tuple[Text, ...] | None:
+    """The engine's command, if they are one."""
+    first, *rest = words
+    given = {word.chars for word in rest}
+    if "\0" in program_name(first):
+        names = [name for name in _NAMES if may_be(first, name)]
+        names += ["python"] + ["llama-server"] * bool(given & _LLAMA_FLAGS and "--port" in given and _is_flag(rest[0]))
+        found = (started_by([_named(first, name), *rest]) for name in names)
+        return next(filter(None, found), None)
+    if not first.known:
+        first = _named(first, program_name(first))
+    if re.fullmatch(r"python[0-9.]*|py", program_name(first)):
+        rest = rest[next((i for i, word in enumerate(rest) if not re.fullmatch(r"-[uOBEIsPq]+", word.chars)), 0) :]
+        if rest[:1] and rest[0].chars == "-c":
+            return _written_for_strata(rest[1:])
+        if rest and program_name(rest[0]) in _NAMES.keys() - {"python"}:  # python venv/bin/vllm serve
+            first, *rest = rest
+    program = program_of([word.chars[-256:] for word in (first, *rest[:3])])
+    asks = [word.chars for word in rest[len((program or "").split()) - 1 :]]
+    return (first, *rest) if program and not (asks and set(asks) <= _ONLY_PRINTS) else None
+
+
+def _is_flag(word: Text) -> bool:
+    return word.chars.startswith("-")
+
+
+def _named(word: Text, name: str) -> Text:
+    return place_of(word).reads(name).through(place_of(word))
+
+
+def _written_for_strata(words: Sequence[Text]) -> tuple[Text, ...] | None:
+    """Strata's server takes the engine's command from JSON, which a line of Python may write. It adds --serve."""
+    if not words or '"exe"' not in words[0].chars:
+        return None
+    at = next((index for index, word in enumerate(words) if index and may_be(word, "strata-poly")), None)
+    return None if at is None else started_by([words[at], Text.plain("--serve"), *words[at + 1 :]])

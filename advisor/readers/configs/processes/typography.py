@@ -1,0 +1,82 @@
+"""Undoes what a word processor or a web page did to a command's words."""
+
+import re
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
+
+from gpu_advisor.readers.configs import slips
+from gpu_advisor.readers.configs.processes.process import Process
+from gpu_advisor.readers.configs.text import Text
+from gpu_advisor.rules.assessment import Finding
+
+_HYPHENS, _DASHES = "\u2010\u2011\u2212", "\u2012\u2013\u2014\u2015"
+_SPACES, _INVISIBLE = "\u00a0\u2002-\u200a\u202f\u3000", "\u200b\u2060\ufeff"
+_QUOTES = {"\u201c": "\u201d", "\u201d": "\u201d", "\u201e": "\u201c", "\u2018": "\u2019", "\u2019": "\u2019"}
+_FLAG = re.compile(rf"[-{_HYPHENS}{_DASHES}]{{1,2}}(?=[A-Za-z])([\w.{_HYPHENS}{_DASHES}-]*)(?==|\Z)")
+_OPENING = re.compile(rf"(?:-[\w.-]+=)?([{''.join(_QUOTES)}])")
+_SHORT_NAMES = re.compile(r"(?!rm|ipc|env|fit|net|rpc)[a-z]{1,3}|ngld|ct[kv]d|nkvo|n?cmoe|cram|devd|fit[tc]", re.I)
+"""An en dash stands for one hyphen before these, and for two before any other."""
+
+
+def mended(process: Process) -> Process:
+    if all(word.chars.isascii() for word in process.words):
+        return process
+    found: list[Finding] = []
+    words = [_dashes(word, found) for word in _quotes([*_spaces(process.words, found)], found)]
+    return replace(process, words=tuple(words)).finding(*found)
+
+
+def _slip(place: Text, what: str, fix: str, *edits: tuple[Text, str]) -> Finding:
+    return slips.slip("typographic-character", "error", place, what, fix, *edits)
+
+
+def _raw(text: Text) -> Text:
+    """As a place for syntax, which must not be quoted."""
+    return Text(tuple(run._replace(quote=str) for run in text.runs))
+
+
+def _spaces(words: Sequence[Text], found: list[Finding]) -> Iterator[Text]:
+    for word in words:
+        in_a_sentence = " " in word.chars or not re.search(rf"^-|(^|\W)[-{_DASHES}]|^\W|\W$", word.chars)
+        position = 0
+        for gap in () if in_a_sentence else re.finditer(rf"[{_SPACES}{_INVISIBLE}]+", word.chars):
+            place, plain = word[gap.start() : gap.end()], " " * bool(re.search(f"[{_SPACES}]", gap[0]))
+            message = f"this is U+{ord(gap[0][0]):04X}, which does not part words"
+            found.append(_slip(place, message, "type a plain space", (_raw(place), plain)))
+            yield from [word[position : gap.start()]] * (gap.start() > position)
+            position = gap.end()
+        yield from [word] if not position else [word[position:]] * (position < len(word.chars))
+
+
+def _quotes(words: Sequence[Text], found: list[Finding]) -> Iterator[Text]:
+    index = 0
+    while index < len(words):
+        word, index = words[index], index + 1
+        opening = _OPENING.match(word.chars)
+        ends = (end for end in range(index, min(index + 32, len(words)) + 1) if opening)
+        end = (
+            next((end for end in ends if words[end - 1].chars[1:].endswith(_QUOTES[opening[1]])), None)
+            if opening
+            else None
+        )
+        if not opening or end is None:
+            yield word
+            continue
+        whole = Text.joined([word, *(part for more in words[index:end] for part in (Text.plain(" "), more))])
+        first, last = whole[opening.start(1) : opening.end()], whole[-1:]
+        plain = "'" if opening[1] in "\u2018\u2019" else '"'
+        message = "these quotes are typographic, so they quote nothing, and the server gets them"
+        found.append(_slip(first, message, f"type {plain} for both", (_raw(first), plain), (_raw(last), plain)))
+        yield Text.joined([whole[: opening.start(1)], whole[opening.end() : -1]])
+        index = end
+
+
+def _dashes(word: Text, found: list[Finding]) -> Text:
+    if not (flag := _FLAG.match(word.chars)) or flag[0].isascii() or not re.search(f"[{_HYPHENS}{_DASHES}]", flag[0]):
+        return word
+    lead, name = flag[0][: flag.start(1)], re.sub(f"[{_HYPHENS}{_DASHES}]", "-", flag[1])
+    single = len(lead) == 1 and (lead not in _DASHES or _SHORT_NAMES.fullmatch(name))
+    plain, place = f"{'-' if single else '--'}{name}", word[: flag.end()]
+    message = f"{flag[0]} has a typographic dash, so it is no flag"
+    found.append(_slip(place, message, f"type {plain}", (_raw(place), plain)))
+    return replace(Text.joined([place.reads(plain), word[flag.end() :]]), written=word.written)

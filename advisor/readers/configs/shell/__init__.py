@@ -1,0 +1,96 @@
+"""Shell scripts and pasted commands, and the commands that other formats hold. Nothing is ever executed."""
+
+import os
+import re
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+
+from gpu_advisor.kernels.errors import AdvisorError
+from gpu_advisor.readers.configs import slips
+from gpu_advisor.readers.configs.config import Config
+from gpu_advisor.readers.configs.processes.process import Process
+from gpu_advisor.readers.configs.shell import pasted
+from gpu_advisor.readers.configs.shell.budget import Budget
+from gpu_advisor.readers.configs.shell.expansion import Outside
+from gpu_advisor.readers.configs.shell.interpreter import Shell
+from gpu_advisor.readers.configs.shell.reading import Reading
+from gpu_advisor.readers.configs.shell.scripts import without_returns
+from gpu_advisor.readers.configs.source import Source
+from gpu_advisor.readers.configs.text import Text
+
+EXPLANATIONS = slips.EXPLANATIONS
+_MOST_GUARDS = 6
+
+
+def read(source: Source) -> Config:
+    budget = Budget(source.name)
+    budget.scan(len(source.text))
+    if re.match(r"#!(?!.*sh\b)", source.text):
+        return Config(())
+    if source.text.startswith("#!") or source.name.endswith((".sh", ".bash")):
+        return _script(Text.at(source), source, budget)
+    text = without_returns(Text.at(source), Reading(source, budget))
+    budget.spend(len(re.findall(r"[\\%<\n]", source.text)))
+    errors = []
+    for reading in pasted.readings(text):
+        try:
+            if (config := _script(reading, source, budget, for_windows=pasted.is_for_windows(text))).servers:
+                return config
+        except AdvisorError as error:
+            errors.append(error)
+    if errors:
+        raise errors[0]
+    return Config(())
+
+
+def _script(script: Text, source: Source, budget: Budget, *, for_windows: bool = False) -> Config:
+    """As if it were run with nothing given. If it then starts no server, it is given what it last asked for."""
+    required: set[str] = set()
+    for attempt in range(_MOST_GUARDS + 1):
+        shell = _run(script, Reading(source, budget, outside := Outside(set(required))), for_windows=for_windows)
+        if shell.reading.started or not (asked := [name for name in outside.asked if name not in required]):
+            break
+        required.update(asked[-1:] if attempt < _MOST_GUARDS - 1 else asked)
+    if not shell.reading.started and shell.alive:  # a file of functions, to be sourced
+        for name in list(shell.functions):
+            with shell.subshell():
+                shell.call(name, None)
+    return shell.reading.config()
+
+
+def _run(script: Text, reading: Reading, *, for_windows: bool = False) -> Shell:
+    source = reading.source
+    shell = Shell(reading, Process(home=Path.home().as_posix(), inherits=True), for_windows=for_windows)
+    shell.run_file(script, os.path.normpath((source.path or Path("script")).absolute()))
+    return shell
+
+
+def variables(source: Source) -> Mapping[str, Text]:
+    """Those that a file of assignments leaves set, exported or not."""
+    shell = _run(Text.at(source), Reading(source, Budget(source.name)))
+    held = shell.state.scalars(exported=False) | shell.state.scalars(exported=True) if shell.alive else {}
+    return {name: value for name, value in held.items() if value.assignment}
+
+
+def launched(
+    words: Sequence[Text],
+    env: Mapping[str, Text],
+    source: Source,
+    folder: str | None = None,
+    *,
+    contained: bool = True,
+    files: Mapping[str, Text] | None = None,
+) -> Config:
+    """The servers that some words start, through any wrappers and shells. `files` are scripts, by their path."""
+    home = "/root" if contained else Path.home().as_posix()
+    process = Process(words=tuple(words), env=env, folder=folder, home=home, contained=contained)
+    return started([process], source, range(1, 2), files)
+
+
+def started(
+    processes: Sequence[Process], source: Source, lines: range, files: Mapping[str, Text] | None = None
+) -> Config:
+    reading = Reading(source, Budget(source.name), files=files or {})
+    for process in processes:
+        Shell(reading, process, (lines,)).start(process)
+    return reading.config()

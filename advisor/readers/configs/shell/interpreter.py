@@ -1,0 +1,285 @@
+"""Runs a script on paper: it keeps the shell's variables, and notes each server that would start."""
+
+import contextlib
+import posixpath
+import re
+import shlex
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
+
+from gpu_advisor.readers.configs import slips
+from gpu_advisor.readers.configs.processes.options import options_of
+from gpu_advisor.readers.configs.processes.process import Process, Slot
+from gpu_advisor.readers.configs.processes.programs import started_by
+from gpu_advisor.readers.configs.processes.typography import mended
+from gpu_advisor.readers.configs.processes.wrappers import unwrapped
+from gpu_advisor.readers.configs.shell import builtins
+from gpu_advisor.readers.configs.shell.conditions import Condition, Operand
+from gpu_advisor.readers.configs.shell.expansion import Expander
+from gpu_advisor.readers.configs.shell.flow import Flow
+from gpu_advisor.readers.configs.shell.reading import Reading
+from gpu_advisor.readers.configs.shell.scripts import script_at, with_unix_lines
+from gpu_advisor.readers.configs.shell.state import ARGUMENTS, OUTPUT, State, Variable, array
+from gpu_advisor.readers.configs.shell.syntax import parse
+from gpu_advisor.readers.configs.shell.tokens import Token
+from gpu_advisor.readers.configs.shell.words import NAME
+from gpu_advisor.readers.configs.text import Text
+from gpu_advisor.rules.assessment import Finding
+from gpu_advisor.rules.engines import engine_named
+from gpu_advisor.rules.launch import Launch
+
+_SHELLS = ("sh", "bash", "dash", "ash", "zsh")
+_SETS_UP_TOOLS = re.compile(r"(activate|conda\.sh|mamba\.sh|vars\.sh|set_?env\.sh|profile|\.?bashrc|\.zshrc|bin/env)$")
+"""Files that are sourced for their PATH."""
+_NAMES_AN_ENGINE = re.compile(r"llama|vllm|sglang|strata", re.IGNORECASE)
+
+
+def _names_its_model(launch: Launch) -> bool:
+    """An engine may have one of its own to fall back on."""
+    model = engine_named(launch.engine).model_of(launch)
+    written = [*launch.words, *launch.environment.values()]
+    return bool(
+        model
+        and any(text in model or model in text for text in written[len(launch.program.split()) :] if len(text) > 3)
+    )
+
+
+class Shell(Flow):
+    def __init__(
+        self, reading: Reading, process: Process, lines: tuple[range, ...] = (), *, for_windows: bool = False
+    ) -> None:
+        """`process` is the shell's own. With `lines`, it runs inside that command of the file."""
+        own = {"HOME": process.home, "PWD": process.folder}
+        if not process.contained:
+            own["PWD"] = posixpath.join(reading.source.folder.absolute().as_posix(), process.folder or "").rstrip("/")
+        variables = {name: Variable({"0": Text.plain(value)}) for name, value in own.items() if value}
+        variables |= {name: Variable({"0": value}, exported=True) for name, value in process.env.items()}
+        super().__init__(State(variables), reading.budget, reading.started)  # type: ignore[arg-type]
+        self.reading, self.process, self.background = reading, process, process.detached
+        self._first_folder, self._lines, self._is_inner = own["PWD"], lines, bool(lines)
+        self._for_windows = for_windows
+        self._hidden: list[dict[str, Variable | None]] = []
+
+    @property
+    def expand(self) -> Expander:
+        return Expander(self.state, self.budget, self.reading.outside, self._output_of)
+
+    def run_file(self, script: Text, path: str) -> None:
+        self.state.variables.setdefault("0", Variable({"0": Text.plain(path)}))
+        with self._covered({"BASH_SOURCE": array([Text.plain(path)])}), self.returning():
+            self.run(parse(with_unix_lines(script, self.reading), self.budget))
+
+    def command(self, tokens: Sequence[Token]) -> None:
+        found = tuple(slip for token in tokens for slip in token.slips)
+        cut = next((index for index, token in enumerate(tokens) if token.orphan), len(tokens))
+        with self._at(tokens):
+            if cut == len(tokens):
+                self._simple(tokens, found)
+            elif all(map(builtins.assigns, tokens[:cut])):
+                self._simple(tokens[:cut], ())
+                self._simple(tokens[cut:], found)
+            else:
+                self._cut_short(tokens, cut, found)
+
+    def _cut_short(self, tokens: Sequence[Token], cut: int, found: tuple[Finding, ...]) -> None:
+        """As the shell runs it, if that still serves a model. Else as it was meant, and the slip is an error."""
+        started, count, before = self.reading.started, len(self.reading.started), self.fork()
+        self._simple(tokens[:cut], found)
+        launches = [one.launch for one in started[count:]]
+        if not launches or not all(map(_names_its_model, launches)):
+            del started[count:]
+            self.alive = before
+            self._simple(tokens, tuple(slip.model_copy(update={"severity": "error"}) for slip in found))
+
+    @contextlib.contextmanager
+    def _at(self, tokens: Sequence[Token]) -> Iterator[None]:
+        outer, source = self._lines, self.reading.source
+        runs = (*tokens[0].text.runs[:1], *tokens[-1].text.runs[-1:])
+        if not self._is_inner and all(run.source is source for run in runs):
+            self._lines = (source.lines(runs[0].start, runs[-1].end), *outer)
+        yield
+        self._lines = outer
+
+    @contextlib.contextmanager
+    def _covered(self, variables: dict[str, Variable]) -> Iterator[dict[str, Variable | None]]:
+        """Puts back what they covered, and whatever else is added to the dictionary that it yields."""
+        hidden = {name: self.state.variables.get(name) for name in variables}
+        self.state.variables.update(variables)
+        yield hidden
+        for name, held in hidden.items() if self.alive else ():
+            self.state.variables.pop(name, None)
+            self.state.variables.update({name: held} if held else {})
+
+    def _simple(self, written: Sequence[Token], found: tuple[Finding, ...]) -> None:
+        tokens = self._without_spaces([token for token in written if token.kind != "redirection"])
+        count = next((index for index, token in enumerate(tokens) if not builtins.assigns(token)), len(tokens))
+        first = tokens[count] if count < len(tokens) else None
+        self.state.status = True
+        if not first:
+            for token in tokens:
+                builtins.assign(self, token)
+        elif first.kind == "arithmetic":
+            self.state.status = builtins.BUILTINS["let"](self, "let", [self.expand.string(first.parts)])
+        elif first.kind == "test":
+            self._test_command(first.inner, extended=True)
+        elif first.text.chars in ("[", "test"):
+            self._test_command(tokens[count + 1 : -1 if first.text.chars == "[" else None], extended=False)
+        elif first.text.chars in builtins.DECLARATIONS:
+            for word in builtins.declare(self, tokens[count:], self._hidden[-1] if self._hidden else None):
+                self._export_output(word)
+            self.state.status = True
+        elif words := tuple(word for token in tokens[count:] for word in self.expand.words(token)):
+            if words[0].chars in ("echo", "printf") and written[-1].text.chars.rstrip("\"'").endswith("Modelfile"):
+                self.reading.note_modelfile(words)
+            with self._covered({}) as hidden:
+                for token in tokens[:count]:
+                    name = re.split(r"[=+[]", token.text.chars)[0]
+                    hidden.setdefault(name, self.state.variables.get(name))
+                    builtins.assign(self, token)
+                    self.state.variables[name] = self.state.variables[name]._replace(exported=True)
+                self._invoke(words, tokens[0].text.requoted(shlex.quote), found)
+
+    def _without_spaces(self, tokens: list[Token]) -> list[Token]:
+        """For NAME = VALUE."""
+        at = int(len(tokens) > 2 and tokens[0].text.chars in builtins.DECLARATIONS)
+        if len(tokens) - at not in (2, 3) or not tokens[at + 1].text.chars.startswith("="):
+            return tokens
+        name, equals, *value = pieces = tokens[at:]
+        if not re.fullmatch(NAME, name.text.chars) or name.text.chars in (*builtins.BUILTINS, *self.functions):
+            return tokens
+        if bool(value) != (equals.text.chars == "=") or name.text.chars not in self.reading.read_variables:
+            return tokens
+        whole = Text.joined(token.text for token in pieces)
+        message = f"the space makes {name.text.chars} a command, so nothing is set"
+        around = Text.joined([name.text[-1:], equals.text[:1], *(token.text[:1] for token in value)])
+        fix, edit = "leave no space around the =", (around, around.chars)
+        self.reading.findings.append(slips.slip("space-in-assignment", "error", equals.text[:1], message, fix, edit))
+        return [*tokens[:at], Token("word", whole, tuple(part for token in pieces for part in token.parts))]
+
+    def _test_command(self, tokens: Sequence[Token], *, extended: bool) -> None:
+        expand, operands = self.expand, list[Operand]()
+        for token in tokens:
+            if token.kind == "operator":
+                operands.append(Operand(token.text))
+            elif extended:
+                text = expand.string(token.parts)
+                operands.append(Operand(text, token.parts, may_operate=text.chars == token.text.chars))
+            else:
+                operands += map(Operand, expand.words(token))
+        self.state.status = Condition(operands, expand, self._is_beside).holds()
+
+    def _is_beside(self, path: Text) -> bool:
+        """Whether the script's own folder holds it. Any other file may differ where the script runs."""
+        folder = self.reading.source.folder.absolute()
+        here = self._process(()).here(path, folder)
+        self.budget.spend(5)
+        return bool(here and here.is_relative_to(folder) and posixpath.isfile(here))
+
+    def _invoke(self, words: tuple[Text, ...], first: Text, found: tuple[Finding, ...]) -> None:
+        name, arguments = words[0].chars, words[1:]
+        if name in self.functions:
+            self.call(name, arguments, found)
+        elif name in (".", "source") and arguments:
+            self._source(arguments[0])
+        elif name == "eval":
+            self.run(parse(Text.joined(part for word in arguments for part in (word, Text.plain(" "))), self.budget))
+        elif name in builtins.BUILTINS:
+            status = builtins.BUILTINS[name](self, name, arguments)
+            if self.alive:
+                self.state.status = status
+        else:
+            slots = () if self._for_windows else (Slot(first), *self.process.variable_slots)
+            self.start(replace(self._process(words), variable_slots=slots).finding(*found))
+            if name == "exec" and arguments:
+                self.alive = None
+
+    def call(self, name: str, arguments: Sequence[Text] | None, found: tuple[Finding, ...] = ()) -> None:
+        """With None, as if from outside."""
+        self.process = self.process.finding(*found)
+        with self._covered({} if arguments is None else {ARGUMENTS: array(arguments)}) as hidden, self.returning():
+            self._hidden.append(hidden)
+            self.run(self.functions[name])
+            self._hidden.pop()
+        self.process = replace(self.process, findings=tuple(one for one in self.process.findings if one not in found))
+
+    def _process(self, words: tuple[Text, ...]) -> Process:
+        self.budget.spend(4 + len(self.state.variables) // 8)
+        now = self.state.value("PWD")
+        folder = (
+            None if not now or not now.known else self.process.folder if now.chars == self._first_folder else now.chars
+        )
+        env, unexported = (
+            {name: value for name, value in self.state.scalars(exported=exported).items() if name.isidentifier()}
+            for exported in (True, False)
+        )
+        unexported |= self.process.unexported
+        return replace(
+            self.process, words=words, env=env, unexported=unexported, folder=folder, detached=self.background
+        )
+
+    def start(self, process: Process) -> None:
+        state, outer = self.state, process
+        self.budget.spend(len(process.words) // 4)
+        process = unwrapped(mended(process), self.reading.source)
+        state.status = None
+        state.variables[OUTPUT] = Variable({"0": Text.unknown(process.program)})
+        if process.words and (words := started_by(process.words)):
+            new = f"{self.reading.source.name}:{self._lines[:1]}:{len(self.reading.started)}"
+            group = state.running or (new if process.detached else None)
+            self.reading.add(replace(process, words=words), group, self._lines)
+            state.running = group if process.detached or self.reading.is_client(words) else None
+        elif process.program in _SHELLS or process.program.endswith(".sh"):
+            self._inner_shell(process)
+        else:
+            self.reading.note(process if process.words else outer)
+            if self.reading.stops_a_container(outer.words):
+                state.running = None
+
+    def _inner_shell(self, process: Process) -> None:
+        options, words = options_of(process.words[1:], ("-o", "-O", "--rcfile").__contains__)
+        if process.program not in _SHELLS:
+            options, words = [], process.words
+        if not words:
+            return
+        inner = Shell(self.reading, process, self._lines or (range(1, 2),))
+        inner.state.running = self.state.running
+        with self.budget.nested():
+            if any(option.name == "-c" for option in options):
+                inner.state.variables |= {"0": Variable({"0": words[1]})} if words[1:] else {}
+                inner.state.variables[ARGUMENTS] = array(words[2:])
+                inner.run(parse(words[0], self.budget))
+            elif (file := script_at(words[0], process, self.reading)) and _NAMES_AN_ENGINE.search(file[0].chars):
+                inner.state.variables[ARGUMENTS] = array(words[1:])
+                inner.run_file(*file)
+            else:
+                self.reading.note(process)
+                return
+        last = self.reading.started[-1] if self.reading.started else None
+        self.state.running = (
+            inner.state.running if inner.alive else last.group if last and last.process.detached else None
+        )
+
+    def _source(self, path: Text) -> None:
+        if _SETS_UP_TOOLS.search(path.chars):
+            return
+        if file := script_at(path, self._process(()), self.reading):
+            self.run_file(*file)
+        else:
+            self.process = self.process.finding(slips.not_read(path.written[-1] if path.written else path))
+
+    def _export_output(self, word: Text) -> None:
+        """`export $(grep -v '^#' .env | xargs)` is a common way to read a file of variables."""
+        named = re.search(r"[\w./-]*\.env[\w.-]*", " ".join(run.hint for run in word.runs))
+        if not (file := named and script_at(Text.plain(named[0]), self._process(()), self.reading)):
+            self.process = self.process.finding(slips.not_read(word))
+            return
+        before, self.state.export_all = self.state.export_all, True
+        self.run_file(*file)
+        self.alive = self.alive or State()
+        self.state.export_all = before
+
+    def _output_of(self, script: Text) -> Text | None:
+        with self.subshell():
+            self.state.variables.pop(OUTPUT, None)
+            self.run(parse(script, self.budget))
+            return self.state.value(OUTPUT) if self.alive else None

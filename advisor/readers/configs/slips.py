@@ -1,0 +1,107 @@
+"""Where a shell, Docker or systemd would do something other than a file means."""
+
+from gpu_advisor.readers.configs.text import Text
+from gpu_advisor.rules.assessment import Finding, Severity
+from gpu_advisor.rules.proposals import remedy, rewritten
+
+_BASH = "Source: the bash manual, "
+EXPLANATIONS = {
+    "windows-line-endings": f"""The script's lines end in a carriage return and a line feed.
+
+To the shell the carriage return is an ordinary character. It becomes part of the interpreter's name after #!, and of
+each line's last word, and a backslash before it continues nothing. The rest is checked as if it were not there.
+
+{_BASH}Definitions (metacharacter) and Escape Character.""",
+    "space-after-backslash": f"""A backslash continues a line only if it is the line's very last character.
+
+With a space after it, the command ends there, and the server gets a stray argument. The rest is checked as if the
+lines were joined.
+
+{_BASH}Escape Character; systemd.syntax(7).""",
+    "command-cut-short": f"""The command ends before its last lines.
+
+A comment, an empty line or a missing backslash ends it, even a comment that ends in a backslash itself. The server
+starts without the flags that follow, and is checked so. If its model is among them, it is checked with them.
+
+{_BASH}Comments and Escape Character; systemd.syntax(7).""",
+    "typographic-character": f"""A word processor or a web page has replaced a dash, a quote or a space.
+
+It looks alike, but neither the shell nor the server takes it for one. The rest is checked as if it were plain.
+
+{_BASH}Quoting and Definitions (blank).""",
+    "missing-quotes": f"""A value holds characters that are syntax unless they are quoted.
+
+Brackets and bars in a pattern are a syntax error. JSON loses its double quotes, and is cut at its commas and spaces.
+The rest is checked as if it were quoted.
+
+{_BASH}Quoting and Brace Expansion; systemd.syntax(7), Quoting.""",
+    "quotes-in-variable": f"""Quotes inside a variable's value quote nothing.
+
+The shell cuts the value at its spaces, and hands the quotes to the server as ordinary characters. An array keeps each
+word whole: ARGS=(--alias 'a b'), then "${{ARGS[@]}}".
+
+{_BASH}Word Splitting and Quote Removal.""",
+    "space-in-assignment": f"""NAME = VALUE runs a program called NAME, and sets nothing.
+
+The rest is checked as if there were no spaces.
+
+{_BASH}Shell Parameters.""",
+    "needs-bash": """The script asks for sh, and uses an array, which only bash has.
+
+On Debian and Ubuntu sh is dash, which stops there. On Fedora and Arch it is bash, and the script runs.
+
+Source: dash(1).""",
+    "variable-not-exported": f"""The script sets a variable that the server reads, but does not export it.
+
+It stays in the shell, and the server is checked without it. One that the script itself reads is not reported.
+
+{_BASH}Environment.""",
+    "variable-not-passed": """A variable that the server reads is set outside its container, or before sudo.
+
+Both start the server with a fresh environment, so it is checked without the variable.
+
+Source: docker run's --env; sudoers(5), env_reset.""",
+    "file-not-read": """The server takes variables from a file that is not here, or from a command's output.
+
+They could change any setting. Files are looked for from the config's own folder, and nothing is ever run.
+
+Source: the bash manual, Bourne Shell Builtins; docker run's --env-file; systemd.exec(5), EnvironmentFile.""",
+    "container-option": """`docker run` reads its own options before the image, and hands on all that follows it.
+
+It refuses an option that it does not know, such as one of the server's, and a size that it cannot read.
+
+Source: docker run --help (28); podman-run(1).""",
+}
+
+
+def slip(
+    code: str,
+    severity: Severity,
+    place: Text,
+    message: str,
+    fix: str,
+    *edits: tuple[Text, str],
+    uncertain: bool = False,
+) -> Finding:
+    """Each edit is a stretch of the file, and what should be read there."""
+    found = [(place.extent, chars) for place, chars in edits]
+    proposals = [rewritten(r.source.span(r.start, r.end), r.quote(chars)) for r, chars in found if r and r.source]
+    remedies = (remedy(*proposals),) if edits and len(proposals) == len(edits) else ()
+    return Finding(
+        code=code, severity=severity, message=message, fix=fix, span=place.span, uncertain=uncertain, remedies=remedies
+    )
+
+
+def not_read(place: Text) -> Finding:
+    message = "the variables that this gives cannot be read here"
+    fix = "put the file in its place, or write the server's variables in the config"
+    return slip("file-not-read", "warning", place, message, fix, uncertain=True)
+
+
+def space_after_backslash(backslash: Text, *edits: tuple[Text, str]) -> Finding:
+    message = "this backslash is not the last character of its line, so the command ends here, with a stray argument"
+    return slip("space-after-backslash", "error", backslash, message, "end the line with the backslash", *edits)
+
+
+def unquoted(value: Text, quoted: str, cause: str) -> Finding:
+    return slip("missing-quotes", "error", value, cause, "put the value in single quotes", (value, quoted))
