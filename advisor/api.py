@@ -1,9 +1,11 @@
 """What the commands do, for Python callers. A fault that the caller can put right raises AdvisorError."""
 
 import contextlib
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from pathlib import Path
 
+from gpu_advisor.fix import Fix
+from gpu_advisor.fixing.saving import write_fix
 from gpu_advisor.installed import installed_build
 from gpu_advisor.kernels.decode.shape import DecodeShape
 from gpu_advisor.kernels.errors import AdvisorError
@@ -13,6 +15,7 @@ from gpu_advisor.plan import Command, NodeCommand, Plan
 from gpu_advisor.probes.profile import Profile
 from gpu_advisor.readers.configs.plans import plan_in
 from gpu_advisor.readers.configs.source import Source
+from gpu_advisor.readers.log import Log
 from gpu_advisor.readers.models import read_model, served_as
 from gpu_advisor.report import Report
 from gpu_advisor.rules import choices
@@ -24,6 +27,7 @@ from gpu_advisor.rules.model import Model
 from gpu_advisor.rules.remedies import with_remedies
 from gpu_advisor.rules.search import search
 from gpu_advisor.rules.workload import Workload
+from gpu_advisor.validation.outcome import Validation
 from gpu_advisor.validation.request import Request, over
 from gpu_advisor.validation.validator import Validator
 from gpu_advisor.writers.folder import write_plan
@@ -32,6 +36,8 @@ __all__ = [
     "AdvisorError",
     "Build",
     "Deployment",
+    "Fix",
+    "Log",
     "Machine",
     "Model",
     "Plan",
@@ -39,6 +45,7 @@ __all__ = [
     "Report",
     "Source",
     "Workload",
+    "fix",
     "load_plan",
     "probe",
     "read_model",
@@ -46,6 +53,7 @@ __all__ = [
     "validate",
     "validate_config",
     "validate_plan",
+    "write_fix",
     "write_plan",
 ]
 
@@ -136,11 +144,46 @@ def validate_config(
     weights: Sequence[str] = (),
     engine: str | None = None,
     build: Build | None = None,
+    log: Path | Log | None = None,
     progress: Progress = quietly,
 ) -> Report:
-    """Assess every server of a file, or of `Source(name, text)`. What is given here beats the file's comments."""
-    source = config if isinstance(config, Source) else Source.open(Path(config))
-    return Validator(_request(workload, machine, model, weights, engine, build), progress).check(source).report()
+    """Assess every server of a file, or of `Source(name, text)`. What is given here beats the file's comments.
+
+    `log` is a file, or `Log.of(text)`, from a run of this config.
+    """
+    validation, _ = _checked(config, _request(workload, machine, model, weights, engine, build), log, progress)
+    return validation.report()
+
+
+def fix(
+    config: Path | Source,
+    workload: Workload | None = None,
+    machine: Machine | None = None,
+    *,
+    model: Model | None = None,
+    weights: Sequence[str] = (),
+    engine: str | None = None,
+    build: Build | None = None,
+    log: Path | Log | None = None,
+    progress: Progress = quietly,
+) -> Fix:
+    """The smallest changes that make a file pass, or a command: `Source.pasted(words)`. `write_fix` applies them."""
+    from gpu_advisor.fixing.fixes import fix_of
+
+    return fix_of(*_checked(config, _request(workload, machine, model, weights, engine, build), log, progress))
+
+
+def _checked(
+    config: Path | Source, request: Request, log: Path | Log | None, progress: Progress
+) -> tuple[Validation, Callable[[Source], Validation]]:
+    """With the way to validate an edit of it."""
+    check = Validator(request, progress).check
+    validation = check(config if isinstance(config, Source) else Source.open(Path(config)))
+    if log is None:
+        return validation, check
+    from gpu_advisor.fixing.logged import beside_log
+
+    return beside_log(log if isinstance(log, Log) else Log.open(Path(log)), validation, check)
 
 
 def load_plan(path: Path) -> Plan:

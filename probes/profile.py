@@ -87,6 +87,9 @@ class Device(Record):
     def rate_values(self) -> dict[str, float]:
         return {rate: figure.value for rate, figure in self.rates.items()}
 
+    def with_free(self, free_bytes: int) -> "Device":
+        return self.model_copy(update={"vram": self.vram.model_copy(update={"free_bytes": max(0, free_bytes)})})
+
     def tuning(self, shape: DecodeShape) -> Tuning | None:
         return next((tuning for tuning in self.tunings if tuning.shape == shape), None)
 

@@ -3,7 +3,7 @@
 from collections.abc import Iterable
 from typing import Literal, get_args
 
-from pydantic import computed_field
+from pydantic import Field, computed_field
 
 from gpu_advisor.probes.profile import Basis, Record
 from gpu_advisor.rules.deployment import Deployment
@@ -90,6 +90,19 @@ class Speed(Record):
         )
 
 
+class Logged(Record):
+    """The line of a server's log that shows a finding."""
+
+    file: str
+    line: int
+    """Negative, from the end, for a log that was read by its tail."""
+    text: str
+    memory: Literal["gpu", "host", "cgroup", "shared"] | None = None
+    """The kind that ran out."""
+    bytes: int | None = None
+    """Of the allocation that failed."""
+
+
 class Finding(Record):
     code: str
     severity: Severity
@@ -98,7 +111,8 @@ class Finding(Record):
     span: Span | None = None
     uncertain: bool = False
     """It rests on something that cannot be known here."""
-    remedies: tuple[Remedy, ...] = ()
+    remedies: tuple[Remedy, ...] = Field(default=(), exclude=True)
+    logged: Logged | None = Field(default=None, exclude_if=lambda logged: logged is None)
 
 
 class RunnerUp(Record):

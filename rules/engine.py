@@ -20,6 +20,7 @@ MEMORY_CODES = (*CARD_CODES, "host-out-of-memory", "host-memory-short")
 """A launch with one of these findings does not fit, whatever the finding's severity."""
 OFFLOAD_CODES = ("layers-on-host", "experts-on-host")
 """Nor does one with these, if it was meant to keep all weights on the cards."""
+SIZING_CODES = (*MEMORY_CODES, *OFFLOAD_CODES)
 
 Resolved = TypeVar("Resolved")
 """What the engine will really do with a launch. Only that engine's folder looks inside."""

@@ -49,6 +49,8 @@ class Knobs(Generic[Resolved]):
     """How many requests' contexts the context setting is the sum of."""
     cards: Callable[[Resolved], Sequence[Device]] = lambda _: ()
     """Those that the launch lets the server see. Empty for all that its variables leave."""
+    share: Callable[[Resolved], tuple[str, float] | None] = lambda _: None
+    """The flag that gives it a share of the card for its pool to fill, and that share."""
 
 
 def variables(*names: str) -> tuple[Knob, ...]:

@@ -1,9 +1,10 @@
 """validate."""
 
+import json
 import os
 import re
 import sys
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from enum import StrEnum
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
@@ -17,8 +18,11 @@ from gpu_advisor.kernels.errors import AdvisorError
 if TYPE_CHECKING:
     from gpu_advisor.readers.configs.source import Source
     from gpu_advisor.report import Report
+    from gpu_advisor.rules.assessment import Verdict
     from gpu_advisor.validation.outcome import Validation
     from gpu_advisor.validation.validator import Validator
+
+Check = Callable[["Source"], "Validation"]
 
 _STDIN = "-"
 _ABOUT_A_SERVER = re.compile(r"llama|vllm|sglang|strata|gpu-advisor", re.I)
@@ -42,6 +46,13 @@ def validate(
     skip_unrelated: Annotated[
         bool, typer.Option("--skip-unrelated", help="Pass over files that start no server.")
     ] = False,
+    fix: Annotated[bool, typer.Option("--fix", help="Print the smallest diff that makes it pass.")] = False,
+    write: Annotated[
+        bool, typer.Option("--write", help="Apply that diff, and keep the original as FILE.orig.")
+    ] = False,
+    log: Annotated[
+        str | None, typer.Option(metavar="FILE", help="The log of a server that died, or - for standard input.")
+    ] = None,
 ) -> None:
     """Say whether the servers of a file, or a command, will start and run as meant. Nothing is executed.
 
@@ -55,6 +66,12 @@ def validate(
 
     if common.json and form is Format.github:
         raise AdvisorError("--json and --format github both say how to answer: give one of them")
+    if write and not fix:
+        raise AdvisorError("--write applies the diff of --fix: give both")
+    if write and (_is_command(words) or _STDIN in words):
+        raise AdvisorError("--write needs a file: a pasted or piped one has no place to be written to")
+    if log == _STDIN and _STDIN in words:
+        raise AdvisorError("the config and the log cannot both come from standard input: save one as a file")
     form = Format.json if common.json else form
     request = Request(
         workload=common.workload(),
@@ -73,6 +90,12 @@ def validate(
             if str(error) not in faults:
                 faults.append(str(error))
                 _complain(error, name, form)
+    check: Check = validator.check
+    if log is not None and validations:
+        validations, check = _beside_log(log, validations, check)
+    if fix and validations:
+        verdict = _fix(validations, check, form, write=write)
+        raise typer.Exit(2 if faults else common.status(verdict))
     report = Report.joined([validation.report() for validation in validations])
     if report.servers or (form is Format.json and not faults):
         print(_written(report, form))
@@ -103,6 +126,33 @@ def _checked(validator: "Validator", source: "Source", *, skip_unrelated: bool) 
         if skip_unrelated and (isinstance(error, NoServerError) or not _ABOUT_A_SERVER.search(source.text)):
             return []
         raise
+
+
+def _beside_log(name: str, validations: list["Validation"], check: Check) -> tuple[list["Validation"], Check]:
+    from gpu_advisor.fixing.logged import beside_log
+    from gpu_advisor.readers.log import Log
+
+    if len(validations) > 1:
+        raise AdvisorError("--log is read beside one config: give only the file that started that server")
+    log = Log.read(sys.stdin.buffer, "<stdin>") if name == _STDIN else Log.open(Path(name))
+    validation, check = beside_log(log, validations[0], check)
+    return [validation], check
+
+
+def _fix(validations: Sequence["Validation"], check: Check, form: Format, *, write: bool) -> "Verdict":
+    """Returns the verdict on the files as they are left."""
+    from gpu_advisor.fix import Fix
+    from gpu_advisor.fixing.fixes import fix_of
+    from gpu_advisor.fixing.saving import write_fix
+    from gpu_advisor.writers.fix_text import fix_text
+
+    fix = Fix.joined([fix_of(validation, check) for validation in validations])
+    originals = write_fix(fix) if write else []
+    if form is Format.json:
+        print(json.dumps(fix.summary(originals), indent=2))
+    else:
+        print(_written(fix.before, form), fix_text(fix, originals), sep="\n\n")
+    return fix.verdict if write else fix.before.verdict
 
 
 def _complain(error: AdvisorError, name: str, form: Format) -> None:

@@ -4,12 +4,14 @@ from importlib.util import find_spec
 
 from gpu_advisor.readers.configs import FORMATS, comments
 from gpu_advisor.rules import assess, groups
+from gpu_advisor.rules.logs import diagnosis
 from gpu_advisor.validation import models
 
 
 def explanations() -> dict[str, str]:
     owners = (
         groups,
+        diagnosis,
         comments,
         models,
         *(kind.reader for kind in FORMATS if find_spec(f"gpu_advisor.readers.configs.{kind.module}")),

@@ -38,6 +38,8 @@ class Checked:
     unread: AdvisorError | None = None
     """Why it has no model and no assessment."""
     silenced: tuple[Finding, ...] = ()
+    machine: Profile | None = None
+    """Before any of the file's servers has started."""
 
     @property
     def verdict(self) -> Verdict:

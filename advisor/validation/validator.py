@@ -97,7 +97,7 @@ class Validator:
         if isinstance(one.model, Model):
             profile, assessment, cards = group.start(server.name, one.model, machine, launch, workload)
             findings = assessment.keyed(plan.deployment if plan else None).findings
-            return Checked(server, launch, workload, profile, findings, one.model, assessment, cards)
+            return Checked(server, launch, workload, profile, findings, one.model, assessment, cards, machine=machine)
         found = group.start_unsized(server.name, self._models.stand_ins(launch.engine), machine, launch, workload)
         findings = (unread(one.model, server, one.launch), *found)
         return Checked(server, launch, workload, machine, findings, unread=one.model)

@@ -15,7 +15,7 @@ _TAB = "    "
 
 def findings_text(findings: Sequence[Finding], quotes: Mapping[Span, Quote]) -> Iterator[str]:
     """One block for each. Of one that repeats for card after card, two are enough."""
-    for _, group in itertools.groupby(findings, lambda one: (one.severity, one.code, one.fix, one.span)):
+    for _, group in itertools.groupby(findings, lambda one: (one.severity, one.code, one.fix, one.span, one.logged)):
         first, *others = group
         messages = [one.message for one in (first, *others)]
         if first.code in CARD_CODES and len(messages) > 2:
@@ -24,6 +24,9 @@ def findings_text(findings: Sequence[Finding], quotes: Mapping[Span, Quote]) -> 
         lines = [
             painted(label, first.severity) + paragraph(f"{label}: {text}", indent=2)[len(label) :] for text in messages
         ]
+        if logged := first.logged:
+            line = logged.line if logged.line > 0 else f" line {-logged.line} from the end"
+            lines.append(paragraph(f"{logged.file}:{line}: {logged.text}", "  log: "))
         if first.span:
             lines += _place(first.span, quotes.get(first.span), first.severity)
         yield "\n".join([*lines, *([paragraph(first.fix, "  fix: ")] if first.fix else [])])

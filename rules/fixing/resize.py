@@ -8,14 +8,14 @@ import bisect
 import itertools
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
-from typing import NamedTuple
+from typing import Literal, NamedTuple
 
 from gpu_advisor.probes.profile import Profile
 from gpu_advisor.rules import builds
 from gpu_advisor.rules.assessment import Finding
 from gpu_advisor.rules.changes import Change
 from gpu_advisor.rules.deployment import Deployment
-from gpu_advisor.rules.engine import MEMORY_CODES, OFFLOAD_CODES, Goal, Option
+from gpu_advisor.rules.engine import MEMORY_CODES, SIZING_CODES, Goal, Option
 from gpu_advisor.rules.engines import engine_named
 from gpu_advisor.rules.fixing.amend import Settings, amended
 from gpu_advisor.rules.fixing.costs import Values, hosts_weights, with_costs
@@ -27,8 +27,9 @@ from gpu_advisor.rules.remedies import what_would_fit
 from gpu_advisor.rules.search import CLEARLY_FASTER, USEFUL_CONTEXT, Outcome, assessed, round_lengths, search
 from gpu_advisor.rules.workload import Workload
 
-SIZING_CODES = (*MEMORY_CODES, *OFFLOAD_CODES)
 _STEPS_IN_AN_OCTAVE = 8
+
+Cost = Literal["nothing", "accuracy", "anything"]
 
 
 class _Fit(NamedTuple):
@@ -48,8 +49,17 @@ class Subject:
     writable: Callable[[Change], bool] = lambda _: True
 
 
+def asks_context(subject: Subject) -> bool:
+    """Whether the context is the user's wish, and not the engine's default."""
+    settings, knobs = Settings(subject.launch), engine_named(subject.launch.engine).knobs.sizing
+    written = (settings.word(knob.target, knob.name) for knob in knobs if knob.role == "context")
+    return bool(subject.workload.context) or any(word and word.text not in ("0", "-1", "auto") for word in written)
+
+
 class Resizer:
-    def __init__(self, subject: Subject) -> None:
+    def __init__(self, subject: Subject, roomier: Profile | None = None) -> None:
+        """With `roomier`, the subject's profile is only its share of the cards that it will really find."""
+        self._roomier, self._lossy = roomier, False
         self._subject, launch = subject, subject.launch
         self._engine = engine = engine_named(launch.engine)
         self._settings, self._knobs = Settings(launch), (*VISIBILITY, *engine.knobs.sizing)
@@ -66,51 +76,78 @@ class Resizer:
         self._values: dict[int, tuple[Launch, Values]] = {}
         self._nearest: Outcome | None = None
 
-    def remedies(self, *, keep_context: bool = False) -> list[Remedy]:
-        """To be made together. Empty if nothing fits, or nothing is to be gained."""
-        if not self._cards:
+    def remedies(self, at_most: Cost = "anything") -> list[Remedy]:
+        """To be made together. Empty if nothing fits at that cost, or nothing is to be gained."""
+        before = self._before
+        short = any(finding.code in MEMORY_CODES for finding in before.assessment.findings) or self._overgrows(before)
+        if not self._cards or not (short or hosts_weights(before)):
             return []
-        short = any(finding.code in MEMORY_CODES for finding in self._before.assessment.findings)
-        found = next(filter(None, self._fitting(keep_context) if short else [self._back_on_cards()]), None)
-        if not found:
+        if not (found := next(filter(None, self._fitting(at_most) if short else [self._back_on_cards()]), None)):
             return []
         goal, chosen, values = found
         values = self._eased(goal, chosen, self._fewest(goal, chosen, values))
         after = self._weigh(goal, values, chosen)
-        return with_costs(self._engine, self._settings, values, self._before, after)
+        self._lossy = short and any(knob.role in ("cache", "offload") for knob in values)
+        return with_costs(self._engine, self._settings, values, before, after)
 
-    def shorter_context(self) -> int | None:
-        """The longest that fits with nothing else changed."""
-        found = self._only_shortened()
-        return found.goal.load.context if found else None
+    def instead(self) -> str:
+        """After `remedies` has kept a context at a price that the user may not think it worth."""
+        if not self._lossy or self._subject.workload.context or not (found := self._only_shortened()):
+            return ""
+        length = found.goal.load.context
+        return f"a context of {length:,} fits with nothing else changed: for that, add --context {length}"
 
-    def would_fit(self) -> list[str]:
+    def obstacle(self) -> str:
         """After `remedies` has found nothing."""
-        outcome = self._nearest
-        if not outcome or outcome.chosen.refusals:
-            return []
-        return what_would_fit(self._engine, replace(outcome, goal=replace(outcome.goal, profile=self._own_profile())))
+        if not (outcome := self._nearest):
+            return ""
+        if outcome.chosen.refusals:
+            return f"it cannot be sized while {outcome.chosen.refusals[0].code} stands"
+        if not self._before.shortage or self._before.shortage.code not in MEMORY_CODES:
+            return "no setting keeps all the weights on the cards at this context"
+        fitting = what_would_fit(
+            self._engine, replace(outcome, goal=replace(outcome.goal, profile=self._own_profile()))
+        )
+        return f"no change here makes it fit; these would: {'; '.join(fitting) or 'more cards, or a smaller model'}"
 
     def _is_written(self, role: str) -> bool:
         return any(self._settings.word(knob.target, knob.name) for knob in self._knobs if knob.role == role)
 
-    def _fitting(self, keep_context: bool) -> Iterator[_Fit | None]:
+    def _fitting(self, at_most: Cost) -> Iterator[_Fit | None]:
         """In the order of preference. A context that nobody asked for is given up before accuracy or speed is."""
         own, every, context = self._kv_types[:1], self._kv_types, self._goal.load.context
-        fixed = keep_context or self._subject.workload.context
-        if not fixed and not self._is_written("context"):
-            yield self._only_shortened(or_lossless=True)
-        else:
-            if self._is_written("offload") and hosts_weights(self._before):
-                yield self._search(own, context, offload=True)
-            yield self._search(every, context, offload=False if keep_context else None)
-            if not fixed:
-                yield self._only_shortened()
-        if not fixed:
+        asked, may_shorten = asks_context(self._subject), not self._subject.workload.context
+        if at_most != "anything":
+            found = self._search(own if at_most == "nothing" else every, context, offload=False)
+            yield (
+                found
+                if found and found.option.assessment.memory.holds(found.goal.load) == found.goal.load.concurrency
+                else None
+            )
+            return
+        if not asked:
+            yield self._search(own, context, offload=False)
+        elif self._is_written("offload") and hosts_weights(self._before):
+            yield self._search(own, context, offload=True)
+        if asked:
+            yield self._search(every, context, offload=None)
+        if may_shorten:
+            yield self._only_shortened()
             yield self._search(every, None, offload=None)
-        if not keep_context:  # it must start, however slowly
-            yield self._search(own, context, offload=True) if fixed or self._is_written("context") else None
-            yield None if fixed else self._search(own, None, offload=True)
+        # It must start, however slowly.
+        yield self._search(own, context, offload=True) if asked else None
+        yield self._search(own, None, offload=True) if may_shorten else None
+
+    def _overgrows(self, option: Option) -> bool:
+        """Whether it would take more than its share of a card on which more is free."""
+        if not self._roomier:
+            return False
+        free = {(card.gpu.name, card.index): card.vram.free_bytes for card in self._subject.profile.devices}
+        grown = assessed(replace(self._goal, profile=self._roomier), option.kv_type, option.launch)
+        return any(held.total_bytes > free[held.name, held.index] for held in grown.assessment.memory.devices)
+
+    def _passes(self, option: Option) -> bool:
+        return option.passes and not self._overgrows(option)
 
     def _back_on_cards(self) -> _Fit | None:
         """Accuracy is given up only to undo an offload that the user did not ask for."""
@@ -136,12 +173,10 @@ class Resizer:
         outcome = search(in_place, replace(self._goal, offload=offload), self._workload(context), thrifty=True)
         self._nearest = self._nearest or outcome
         chosen = outcome.chosen
-        return _Fit(outcome.goal, chosen, self._values[id(chosen.launch)][1]) if chosen.passes else None
+        return _Fit(outcome.goal, chosen, self._values[id(chosen.launch)][1]) if self._passes(chosen) else None
 
-    def _only_shortened(self, *, or_lossless: bool = False) -> _Fit | None:
+    def _only_shortened(self) -> _Fit | None:
         load, copies = self._goal.load, self._engine.knobs.contexts(self._before.server)
-        if or_lossless and (whole := self._search(self._kv_types[:1], load.context, offload=False)):
-            return whole
 
         def at(length: int) -> _Fit:
             goal = replace(self._goal, load=self._workload(None).settle(length))
@@ -150,19 +185,16 @@ class Resizer:
 
         least = max(USEFUL_CONTEXT, self._subject.workload.least_context)
         lengths = round_lengths(least, load.context, _STEPS_IN_AN_OCTAVE)
-        if not lengths or not at(lengths[0]).option.passes:
+        if not lengths or not self._passes(at(lengths[0]).option):
             return None
-        return at(lengths[bisect.bisect_left(lengths, True, 1, key=lambda length: not at(length).option.passes) - 1])
+        return at(
+            lengths[bisect.bisect_left(lengths, True, 1, key=lambda length: not self._passes(at(length).option)) - 1]
+        )
 
     def _own_profile(self, less: int = 0) -> Profile:
         """The cards and the nodes that the launch has."""
         profile = self._subject.profile
-        devices = [
-            card.model_copy(update={"vram": card.vram.model_copy(update={"free_bytes": max(0, free)})})
-            for card in profile.devices
-            if id(card) in self._cards
-            for free in [card.vram.free_bytes - less]
-        ]
+        devices = [card.with_free(card.vram.free_bytes - less) for card in profile.devices if id(card) in self._cards]
         nodes = 1 + max((held.node for held in self._before.assessment.memory.devices), default=0)
         return profile.model_copy(update={"devices": tuple(devices), "nodes": nodes})
 
@@ -211,7 +243,7 @@ class Resizer:
         option = self._weigh(goal, values, chosen)
         ours, theirs = option.assessment, chosen.assessment
         known = _warned(theirs.findings) | (_warned(self._before.assessment.findings) - set(SIZING_CODES))
-        if not option.passes or _warned(ours.findings) - known:
+        if not self._passes(option) or _warned(ours.findings) - known:
             return False
         if chosen.offloads and ours.speed and theirs.speed:
             slower = ours.speed.decode_tokens_per_s * CLEARLY_FASTER < theirs.speed.decode_tokens_per_s

@@ -1,8 +1,10 @@
 """What the knobs of vLLM and SGLang have in common."""
 
 from collections.abc import Callable
+from dataclasses import replace
+from typing import Any
 
-from gpu_advisor.rules.knobs import ANY_NUMBER, Knob, Knobs, Spelt
+from gpu_advisor.rules.knobs import ANY_NUMBER, Knobs, Spelt
 from gpu_advisor.rules.launch import Launch
 from gpu_advisor.rules.paged.flags import flags, meant_by
 from gpu_advisor.rules.paged.server import AnyServer
@@ -14,7 +16,7 @@ GRAPHS = "CUDA graphs for batches of more than {value}"
 COPIES = "the model's separate copies"
 
 
-def knobs_of(settings_of: Callable[[Launch], Settings], *sizing: Knob) -> Knobs[AnyServer]:
+def knobs_of(settings_of: Callable[[Launch], Settings], sizing: Knobs[Any]) -> Knobs[AnyServer]:
     def spelt(launch: Launch, name: str) -> Spelt | None:
         bare = settings_of(Launch.of(launch.engine, launch.program.split(), {}, launch.build))
         name = name.partition(".")[0].replace("_", "-") if bare.syntax.flexible else name
@@ -26,7 +28,7 @@ def knobs_of(settings_of: Callable[[Launch], Settings], *sizing: Knob) -> Knobs[
         on, off = (full if full in bare.known else None for full in (f"--{flag.key}", f"--no-{flag.key}"))
         return Spelt(flag.key, ANY_NUMBER if flag.takes in ("list", "any") else int(bool(flag.takes)), on, off, negates)
 
-    return Knobs(spelt=spelt, sizing=sizing, cache_rank=_cache_rank, cards=lambda server: server.setup.visible)
+    return replace(sizing, spelt=spelt, cache_rank=_cache_rank, cards=lambda server: server.setup.visible)
 
 
 def _cache_rank(server: AnyServer) -> int:

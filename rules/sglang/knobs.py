@@ -1,9 +1,11 @@
 """The flags that `--fix` turns."""
 
-from gpu_advisor.rules.knobs import Knob, variables
+from gpu_advisor.rules.knobs import Knob, Knobs, variables
 from gpu_advisor.rules.paged.knobs import COPIES, GRAPHS, PROMPT_SPEED, SEQUENCES
+from gpu_advisor.rules.sglang.budget import SglangServer
+from gpu_advisor.rules.sglang.fraction import static_fraction
 
-SIZING = (
+_KNOBS = (
     Knob("--cpu-offload-gb", "offload"),
     Knob("--kv-cache-dtype", "cache"),
     Knob("--context-length", "context"),
@@ -18,4 +20,7 @@ SIZING = (
     Knob("--cuda-graph-max-bs", less_costs=GRAPHS, usual=256),
     Knob("--max-total-tokens"),
     Knob("--mem-fraction-static"),
+)
+SIZING: Knobs[SglangServer] = Knobs(
+    sizing=_KNOBS, share=lambda server: ("--mem-fraction-static", static_fraction(server.setup))
 )

@@ -1,9 +1,10 @@
 """The flags that `--fix` turns."""
 
-from gpu_advisor.rules.knobs import Knob, variables
+from gpu_advisor.rules.knobs import Knob, Knobs, variables
 from gpu_advisor.rules.paged.knobs import COPIES, GRAPHS, PROMPT_SPEED, SEQUENCES
+from gpu_advisor.rules.vllm.budget import VllmServer
 
-SIZING = (
+_KNOBS = (
     Knob("--cpu-offload-gb", "offload"),
     Knob("--kv-cache-dtype", "cache"),
     Knob("--max-model-len", "context"),
@@ -22,4 +23,7 @@ SIZING = (
     Knob("--num-gpu-blocks-override"),
     Knob("--kv-cache-memory-bytes"),
     Knob("--gpu-memory-utilization"),
+)
+SIZING: Knobs[VllmServer] = Knobs(
+    sizing=_KNOBS, share=lambda server: ("--gpu-memory-utilization", server.setup.utilisation)
 )

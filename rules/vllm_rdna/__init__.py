@@ -20,6 +20,6 @@ VLLM_RDNA = replace(
     candidates=candidates.candidates,
     offloaded=lambda *_: (),
     is_lossy=lambda launch: resolve.asks_leapquant(resolve.settings_of(launch)),
-    knobs=knobs_of(resolve.settings_of, *SIZING),
+    knobs=knobs_of(resolve.settings_of, SIZING),
     choices=choices.choices,
 )

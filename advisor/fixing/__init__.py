@@ -1,0 +1,1 @@
+"""`--fix` and `--log`: from a file's findings to its edited text."""

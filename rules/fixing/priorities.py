@@ -1,0 +1,53 @@
+"""Which findings `--fix` takes on, in which order, and when a launch has become better."""
+
+import re
+from collections.abc import Iterable, Iterator, Sequence
+from typing import NamedTuple
+
+from gpu_advisor.rules.assessment import Finding
+from gpu_advisor.rules.engine import MEMORY_CODES, SIZING_CODES
+from gpu_advisor.rules.fixing.amend import use_at
+from gpu_advisor.rules.launch import Launch
+from gpu_advisor.rules.proposals import Remedy, dropped, remedy
+
+_FIRST = ("entry-point-repeated", "unknown-flag", "invalid-value", "number-cut-short")
+"""Until these are put right, the other findings are about a launch that the user did not mean."""
+_REFUSED_FLAG = re.compile(
+    r"unknown-flag|invalid-value|kv-type-.*|block-size|unsupported-dtype|parallel-split|no-attention-kernel"
+)
+_NEVER_DROPPED = re.compile(r"key|ssl|auth|host|port|^-m$|^-hf|model(-path)?$")
+
+
+class Badness(NamedTuple):
+    """Counts of findings, in the order in which they matter."""
+
+    refusals: int
+    shortfalls: int
+    """Errors that more memory would put right."""
+    risks: int
+    """It may start, and then run out of memory."""
+    warnings: int
+
+
+def badness(findings: Iterable[Finding]) -> Badness:
+    kinds = [(one.severity == "error", one.code in MEMORY_CODES) for one in findings if one.severity != "note"]
+    return Badness(*(kinds.count(kind) for kind in ((True, False), (True, True), (False, True), (False, False))))
+
+
+def is_sizing(finding: Finding) -> bool:
+    return finding.code in (*SIZING_CODES, "shared-gpu")
+
+
+def worth_fixing(findings: Sequence[Finding]) -> list[Finding]:
+    """A note is advice, and is left to the user. Sizing comes last, as it depends on all the rest."""
+    serious = (finding for finding in findings if finding.severity != "note")
+    return sorted(serious, key=lambda one: (one.severity != "error", one.code not in _FIRST, is_sizing(one)))
+
+
+def remedies_for(finding: Finding, launch: Launch) -> Iterator[Remedy]:
+    """Its own; and for a flag that is refused, to do without it."""
+    yield from finding.remedies
+    if finding.severity == "error" and not finding.logged and _REFUSED_FLAG.fullmatch(finding.code):
+        use = use_at(launch, finding.span)
+        if use and use.is_flag and not _NEVER_DROPPED.search(use.name):
+            yield remedy(dropped(use.words[0]), gives_up=f"what {use.name} would do")

@@ -1,0 +1,93 @@
+"""Shares out the cards of servers that run together, so that one that fills a card makes room for the others."""
+
+from collections import defaultdict
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
+from typing import NamedTuple
+
+from gpu_advisor.kernels.sizes import MIB
+from gpu_advisor.probes.profile import Profile
+from gpu_advisor.rules.assess import assess
+from gpu_advisor.rules.assessment import Assessment
+from gpu_advisor.rules.fixing.resize import Subject, asks_context
+from gpu_advisor.rules.groups import Card
+
+_MARGIN = 768 * MIB
+"""Assumed: what a server's own checks want left for a full load, and for rounding its share."""
+_LEAST_CACHE = 512 * MIB
+
+
+class Member(NamedTuple):
+    subject: Subject
+    assessment: Assessment
+    cards: Sequence[Card]
+    """The machine's own, for each of the assessment's devices."""
+
+    def with_free(self, free: Mapping[Card, int]) -> Subject:
+        """As if these cards had so much free."""
+        own = {
+            (held.name, held.index): free[card]
+            for card, held in zip(self.cards, self.assessment.memory.devices, strict=False)
+        }
+        devices = tuple(
+            device.with_free(own.get((device.gpu.name, device.index), device.vram.free_bytes))
+            for device in self.subject.profile.devices
+        )
+        return replace(self.subject, profile=self.subject.profile.model_copy(update={"devices": devices}))
+
+
+class _Need(NamedTuple):
+    """Of one server, on one card."""
+
+    member: int
+    fixed: int
+    cache: int
+    """For the requests that it is to serve."""
+    more: int
+    """What its pool holds beyond that."""
+    asked: bool
+
+
+class Sharing(NamedTuple):
+    shares: list[dict[Card, int]]
+    """For each member."""
+    lossless: bool
+    """Every server keeps its context and its cache's type."""
+
+
+def shared_out(members: Sequence[Member], machine: Profile) -> Sharing | None:
+    """None if the weights alone overfill a card."""
+    whole = {(device.gpu.name, device.index): device.vram.free_bytes for device in machine.devices}
+    needs = defaultdict[Card, list[_Need]](list)
+    for place, member in enumerate(members):
+        subject = member.with_free(whole)
+        alone = assess(subject.model, subject.profile, subject.launch, subject.workload)
+        wanted = min(1, alone.workload.context * alone.workload.concurrency / max(1, alone.memory.kv_tokens))
+        for card, held in zip(member.cards, alone.memory.devices, strict=False):
+            pool = held.kv_bytes + held.recurrent_bytes
+            fixed, cache = held.total_bytes - pool + 2 * held.error_bytes + _MARGIN, int(pool * wanted)
+            needs[card].append(_Need(place, fixed, cache, pool - cache, asks_context(subject)))
+    sharing = Sharing([{card: whole[card] for card in member.cards} for member in members], lossless=True)
+    for card, own in needs.items():
+        if len(own) == 1:
+            continue
+        if (room := whole[card] - sum(need.fixed for need in own)) <= 0:
+            return None
+        sharing = sharing._replace(lossless=sharing.lossless and room >= sum(need.cache for need in own))
+        for need, cache in zip(own, _caches(own, room), strict=True):
+            sharing.shares[need.member][card] = need.fixed + cache
+    return sharing
+
+
+def _caches(needs: Sequence[_Need], room: int) -> list[int]:
+    """Contexts that were asked for are served first, then the others, then the pools that take what is left."""
+    given = [0] * len(needs)
+    for wants in (
+        [min(need.cache, _LEAST_CACHE) for need in needs],
+        [max(0, need.cache - _LEAST_CACHE) * need.asked for need in needs],
+        [max(0, need.cache - _LEAST_CACHE) * (not need.asked) for need in needs],
+        [need.more for need in needs],
+    ):
+        part = min(1, (room - sum(given)) / max(1, sum(wants)))
+        given = [has + int(want * part) for has, want in zip(given, wants, strict=True)]
+    return given
