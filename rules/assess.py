@@ -1,7 +1,7 @@
 """The one function that everything passes through."""
 
 from gpu_advisor.probes.profile import Profile
-from gpu_advisor.rules import checks, containers, exports, network
+from gpu_advisor.rules import budgets, checks, containers, exports, network, split_factor
 from gpu_advisor.rules.assessment import Assessment, by_severity, verdict_of
 from gpu_advisor.rules.engine import Case
 from gpu_advisor.rules.engines import ENGINES, engine_named
@@ -15,7 +15,7 @@ _NOTHING_FITS = (
     "`recommend` found no launch that has room for a full load, and is fast enough to use.\n\n"
     "It shows the nearest one, and lists what would fit.\n\nSource: gpu-advisor's own search, in docs/advice.md.",
 )
-_SHARED = (checks.check, containers.check, network.check, exports.check)
+_SHARED = (checks.check, budgets.check, containers.check, network.check, exports.check, split_factor.check)
 
 
 def assess(model: Model, profile: Profile, launch: Launch, workload: Workload) -> Assessment:

@@ -29,9 +29,13 @@ _VLLM_PROGRAMS = (
     "python -m vllm.entrypoints.openai.api_server",
     "python -m vllm.entrypoints.cli.main serve",
 )
+_LLAMA_PROGRAMS = (
+    *("llama-server", "llama-cli", "llama-completion", "llama-bench"),
+    *("llama serve", "llama cli", "llama completion", "llama bench"),
+)
 ENGINES = {
-    "llama.cpp": Listing("gguf", ("llama-server",), "llama.cpp"),
-    "ollama": Listing("gguf", ("ollama serve", "ollama run"), "ollama"),
+    "llama.cpp": Listing("gguf", _LLAMA_PROGRAMS, "llama.cpp"),
+    "ollama": Listing("gguf", ("ollama serve", "ollama start", "ollama run"), "ollama"),
     "vllm": Listing("safetensors", _VLLM_PROGRAMS, "vllm"),
     "sglang": Listing("safetensors", ("sglang serve", "python -m sglang.launch_server"), "sglang"),
     "vllm-rdna": Listing("safetensors", _VLLM_PROGRAMS, marks=r"VLLM_(USE_)?RDNA|\bRDNA_ATTN$|(^|=)leapquant$"),

@@ -101,6 +101,8 @@ class Launch:
     configured: tuple[Word, ...] = ()
     """A config file's settings, as the flags that the engine makes of them. The command's own flags beat them."""
     enclosure: Enclosure | None = None
+    split_factor: Given[int] | None = None
+    """A plan's, for the emitted attention kernel."""
     steps: tuple[Step, ...] = ()
 
     @staticmethod

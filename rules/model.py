@@ -241,6 +241,8 @@ class Vision(Record):
     bytes: NonNegativeInt
     path: str | None = None
     """The projector file, where there is one."""
+    projection_sizes: tuple[int, ...] = ()
+    """Of that file's tensors outside its encoders' layers. One is the width of the model that it was made for."""
 
 
 class Checkpoint(Record):

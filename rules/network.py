@@ -15,7 +15,7 @@ check: Checks[Any] = Checks()
 _EVERYWHERE = "0.0.0.0"
 
 
-def _is_loopback(host: str) -> bool:
+def is_loopback(host: str) -> bool:
     try:
         return ipaddress.ip_address(host.strip("[]")).is_loopback
     except ValueError:
@@ -47,10 +47,10 @@ def open_to_network(case: Case[Any]) -> Iterator[Problem]:
     Source: each engine's default for its host, and vLLM's docs/usage/security.md.
     """
     listener = _listener(case)
-    if not listener or listener.keyed or not listener.host.known or _is_loopback(listener.host.text):
+    if not listener or listener.keyed or not listener.host.known or is_loopback(listener.host.text):
         return
     box = _own_network(case)
-    if box and box.published and all(_is_loopback(word.text.rsplit(":", 2)[0]) for word in box.published):
+    if box and box.published and all(is_loopback(word.text.rsplit(":", 2)[0]) for word in box.published):
         return
     where = "every address" if listener.host.text.strip("[]") in ("", _EVERYWHERE, "::") else listener.host.text
     message = f"the server listens on {where}{'' if listener.host.span else ' by default'}, with no API key"
@@ -70,7 +70,7 @@ def bound_to_loopback(case: Case[Any]) -> Iterator[Problem]:
     Source: Docker's and Kubernetes' documentation of networking.
     """
     listener, box = _listener(case), _own_network(case)
-    if listener and box and listener.host.known and _is_loopback(listener.host.text):
+    if listener and box and listener.host.known and is_loopback(listener.host.text):
         name, meant = listener.host_setting, bool(box.published)
         message = f"the server listens on the container's own {listener.host.text}, which nothing outside it reaches"
         setting = flag(name, _EVERYWHERE) if name[0] == "-" else variable(name, f"{_EVERYWHERE}:{listener.port.text}")

@@ -64,7 +64,7 @@ class Validator:
 
     def check_plan(self, plan: Plan, source: Source) -> Validation:
         """On the profile that it holds, unless the request names another machine."""
-        return self._validated(source, config_of(plan.launch, source), self._request.for_plan(plan), plan)
+        return self._validated(source, config_of(plan, source), self._request.for_plan(plan), plan)
 
     def _validated(self, source: Source, config: Config, request: Request, plan: Plan | None = None) -> Validation:
         secrets = Secrets(source, (server.launch for server in config.servers))

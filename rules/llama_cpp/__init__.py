@@ -1,7 +1,19 @@
-"""llama.cpp's llama-server, on its CUDA, ROCm and Vulkan builds."""
+"""llama.cpp's llama-server, llama-cli, llama-completion and llama-bench, on its CUDA, ROCm and Vulkan builds."""
 
 from gpu_advisor.rules.engine import Engine
-from gpu_advisor.rules.llama_cpp import candidates, degradations, knobs, memory, refusals, resolve, speed
+from gpu_advisor.rules.llama_cpp import (
+    advice,
+    bench,
+    candidates,
+    degradations,
+    ignored,
+    knobs,
+    memory,
+    refusals,
+    resolve,
+    speed,
+    usage,
+)
 from gpu_advisor.rules.llama_cpp.server import Server
 from gpu_advisor.rules.llama_cpp.versions import RELEASES
 
@@ -9,7 +21,7 @@ _KV_TYPES = ("f16", "q8_0", "q8_0/q4_0", "q4_0")
 
 LLAMA_CPP: Engine[Server] = Engine(
     name="llama.cpp",
-    variables=("LLAMA_ARG_",),
+    variables=("LLAMA_ARG_", "LLAMA_API_KEY", "GGML_CUDA_"),
     releases=RELEASES,
     kv_types=_KV_TYPES,
     kv_costs={
@@ -19,14 +31,18 @@ LLAMA_CPP: Engine[Server] = Engine(
     },
     model_of=resolve.model_named,
     companions_of=resolve.companions,
-    resolve=resolve.resolve,
+    resolve=bench.resolve_worst,
     devices=lambda server: [server.devices[index] for index in server.used],
-    load=resolve.load,
+    load=bench.load,
     memory=memory.memory,
     speed=speed.speed,
     attention=speed.describe_attention,
-    checks=(refusals.check, degradations.check),
+    cache_formats=lambda server: (server.k_type, server.v_type),
+    checks=(usage.check, refusals.check, degradations.check, ignored.check, bench.check),
+    advice=(advice.check,),
     candidates=candidates.candidates,
     offloaded=candidates.offloaded,
     knobs=knobs.knobs(_KV_TYPES),
+    listener=resolve.listener,
+    runs_on_cpu=True,
 )

@@ -4,6 +4,7 @@ from collections.abc import Collection
 
 from gpu_advisor.kernels.sizes import round_up
 from gpu_advisor.rules.llama_cpp.blocks import Block
+from gpu_advisor.rules.llama_cpp.flags import BENCH, COMPLETION
 from gpu_advisor.rules.llama_cpp.server import Server
 from gpu_advisor.rules.model import Attention, Vision
 
@@ -37,7 +38,9 @@ def _graph_bytes(server: Server, blocks: Collection[Block]) -> int:
 
 
 def _outputs(server: Server) -> int:
-    every = not server.traits.few_outputs or server.settings.last("embedding") or server.settings.last("rerank")
+    """Only the server's code, which llama-cli shares, tells the library that few tokens need logits."""
+    settings = server.settings
+    every = not server.traits.few_outputs or settings.embeds or settings.program in (COMPLETION, BENCH)
     return server.micro_batch if every else min(server.micro_batch, server.slots * (1 + server.checked))
 
 

@@ -7,16 +7,18 @@ from gpu_advisor.kernels.sizes import MIB, show_bytes
 from gpu_advisor.rules import builds
 from gpu_advisor.rules.engine import Case, Checks, Problem
 from gpu_advisor.rules.llama_cpp import attention
-from gpu_advisor.rules.llama_cpp.flags import by_variable, spelling
+from gpu_advisor.rules.llama_cpp.flags import BENCH, SERVER, spelling
 from gpu_advisor.rules.llama_cpp.memory import LOAD_MARGIN, PROMPT_CACHE_MIB, headroom, holdings
+from gpu_advisor.rules.llama_cpp.refusals import UNQUANTISED, alike_caches
 from gpu_advisor.rules.llama_cpp.server import Server
-from gpu_advisor.rules.llama_cpp.settings import OFF, leading_integer
-from gpu_advisor.rules.llama_cpp.speed import describe_attention, speed
-from gpu_advisor.rules.llama_cpp.versions import traits_before
+from gpu_advisor.rules.llama_cpp.settings import OFF
+from gpu_advisor.rules.llama_cpp.speed import speed
+from gpu_advisor.rules.llama_cpp.versions import Traits, traits_before
+from gpu_advisor.rules.proposals import flag, remedy
 
 check: Checks[Server] = Checks()
 
-_WORTH_MENTIONING = 1.05
+_DRAFT_VOCABULARY_GAP = 128
 
 
 @check
@@ -24,6 +26,8 @@ def context_over_limit(case: Case[Server]) -> Iterator[Problem]:
     """The context is longer than the model was trained for.
 
     llama-server still allocates all of it, but caps each slot at the trained length unless YaRN is set up.
+
+    Source: `exceeds the training context` in llama.cpp's tools/server/server-context.cpp.
     """
     server, cap = case.server, case.server.slot_cap
     span = server.settings.span("ctx-size")
@@ -34,7 +38,18 @@ def context_over_limit(case: Case[Server]) -> Iterator[Problem]:
         yield Problem("error", message, f"ask for {cap:,} or fewer", span)
     elif (usable := cap * server.slots) < server.context:
         message = f"no slot can hold more than {cap:,} tokens, so {server.cells - usable:,} cells are never used"
-        yield Problem("warning", message, f"use -c {usable}", span)
+        yield Problem("warning", message, f"use -c {usable}", span, remedies=(remedy(flag("--ctx-size", usable)),))
+    elif server.slot_context > case.model.trained_context and _is_unscaled(server):
+        trained = case.model.trained_context
+        message = f"a context of {server.slot_context:,} tokens is past the {trained:,} that {case.model.name} knows"
+        shorter = remedy(flag("--ctx-size", trained * server.slots), gives_up="the context past the trained length")
+        yield Problem("warning", message, f"use -c {trained * server.slots}", span, remedies=(shorter,))
+
+
+def _is_unscaled(server: Server) -> bool:
+    """llama-bench does not read what the model writes."""
+    keys = ("rope-scaling", "rope-scale", "rope-freq-scale", "rope-freq-base", "override-kv")
+    return server.settings.program != BENCH and not any(map(server.settings.word, keys))
 
 
 @check
@@ -42,18 +57,18 @@ def kv_pool_too_small(case: Case[Server]) -> Iterator[Problem]:
     """A slot holds less than one request needs, so that request gets HTTP 400.
 
     -c is the total: with -np N and no --kv-unified, each slot has an Nth of it.
+
+    Source: `exceed_context_size_error` in llama.cpp's tools/server, and n_ctx_seq in src/llama-context.cpp.
     """
     server, needed = case.server, case.load.context
     if server.slot_context < needed <= max(server.slot_cap, case.model.trained_context):
         message = (
             f"each of the {server.slots} slots holds {server.slot_context:,} tokens, and a request needs {needed:,}"
         )
-        yield Problem(
-            "error",
-            message,
-            f"use -c {needed * (1 if server.shares_pool else server.slots)}",
-            server.settings.span("ctx-size", "parallel"),
-        )
+        total, span = needed * (1 if server.shares_pool else server.slots), server.settings.span("ctx-size", "parallel")
+        alone = remedy(flag("--ctx-size", needed), flag("--parallel", 1), gives_up="requests that run at once")
+        fix = f"use {server.settings.context_flag} {total}"
+        yield Problem("error", message, fix, span, remedies=(remedy(flag("--ctx-size", total)), alone))
 
 
 @check
@@ -62,20 +77,15 @@ def requests_queue(case: Case[Server]) -> Iterator[Problem]:
 
     Those without a slot wait. In a unified cache the slots compete for one pool, and when it is full the running
     requests fail with `Context size has been exceeded`.
+
+    Source: llama.cpp's tools/server/server-context.cpp.
     """
     server, load = case.server, case.load
-    if (at_once := server.requests_at_once(load.context)) < load.concurrency:
+    if (at_once := server.requests_at_once(load.context)) < load.concurrency and server.settings.program == SERVER:
         message = f"{at_once} of the {load.concurrency} requests can have {load.context:,} tokens at once"
         fix = f"-np {load.concurrency} -c {load.concurrency * load.context} serves all, where there is memory for it"
-        yield Problem("warning", message, fix, server.settings.span("parallel", "ctx-size"))
-
-
-@check
-def number_cut_short(case: Case[Server]) -> Iterator[Problem]:
-    """llama-server reads a number up to its first other character, and says nothing: `-c 32k` means 32."""
-    for name, word in case.server.settings.cut_short:
-        message = f"{name} {word.text} is read as {leading_integer(word.text)}"
-        yield Problem("warning", message, "write the number in digits only", word.span)
+        slots = remedy(flag("--parallel", load.concurrency), flag("--ctx-size", load.concurrency * load.context))
+        yield Problem("warning", message, fix, server.settings.span("parallel", "ctx-size"), remedies=(slots,))
 
 
 @check
@@ -83,6 +93,8 @@ def thin_margin(case: Case[Server]) -> Iterator[Problem]:
     """The server should start, but temporary buffers grow during long prompts, and may then not fit.
 
     Before June 2026 the f16 copy of a quantised cache was one of them, and grew with the context.
+
+    Source: the pool in llama.cpp's ggml/src/ggml-cuda/ggml-cuda.cu. The margin is assumed: see docs/llama-cpp.md.
     """
     for place, (device, room) in enumerate(zip(case.memory.devices, headroom(case.server), strict=True)):
         if device.free_bytes >= device.error_bytes and room < 0:
@@ -91,7 +103,8 @@ def thin_margin(case: Case[Server]) -> Iterator[Problem]:
                 f"{device.name} keeps {show_bytes(device.free_bytes)} (within {show_bytes(device.error_bytes)}), "
                 f"and a long prompt is assumed to need {show_bytes(needed)}"
             )
-            yield Problem("warning", message, "lower -c a little", case.server.settings.span("ctx-size"))
+            settings = case.server.settings
+            yield Problem("warning", message, f"lower {settings.context_flag} a little", settings.span("ctx-size"))
 
 
 @check
@@ -99,6 +112,8 @@ def no_gpu_backend(case: Case[Server]) -> Iterator[Problem]:
     """The installed llama-server has no back end for these cards. It ignores -ngl, and runs every layer on the CPU.
 
     That is read from the ggml libraries beside it. `llama-server --list-devices` shows what it finds.
+
+    Source: `no usable GPU found` in llama.cpp's common/arg.cpp.
     """
     build, backend = case.launch.build, case.server.backend
     installed = None if build.backend else build.installed
@@ -115,6 +130,8 @@ def engine_backend(case: Case[Server]) -> Iterator[Problem]:
 
     Without --engine-backend, the figures are for the installed build, or else for that of the largest card's maker.
     Only Vulkan drives the cards of two makers at once.
+
+    Source: llama.cpp's docs/build.md.
     """
     build, server = case.launch.build, case.server
     if build.backend:
@@ -134,7 +151,10 @@ def engine_backend(case: Case[Server]) -> Iterator[Problem]:
 
 @check
 def context_cut_to_fit(case: Case[Server]) -> Iterator[Problem]:
-    """With no -c, --fit shortens the context until the rest fits, and says so only at -lv 4."""
+    """With no -c, --fit shortens the context until the rest fits, and says so only at -lv 4.
+
+    Source: llama.cpp's common/fit.cpp.
+    """
     if wanted := case.server.fitted_from:
         message = f"--fit will cut the context from {wanted:,} tokens to about {case.server.cells:,}"
         yield Problem("note", message, "set -c, so that it does not move with the free memory")
@@ -146,6 +166,8 @@ def layers_on_host(case: Case[Server]) -> Iterator[Problem]:
 
     -ngl counts the output as a layer, so it must exceed the model's layer count by one. With no -ngl, --fit moves
     layers to the host in silence when they do not fit.
+
+    Source: llama.cpp's src/llama-model.cpp and common/fit.cpp.
     """
     server = case.server
     if count := server.places.count(None):
@@ -163,6 +185,8 @@ def experts_on_host(case: Case[Server]) -> Iterator[Problem]:
 
     For a mixture of experts that is the cheapest offload, as each token reads only a few experts. With no -ngl, --fit
     does it in silence.
+
+    Source: llama.cpp's common/arg.cpp and common/fit.cpp.
     """
     server = case.server
     hosted = sum(
@@ -178,43 +202,111 @@ def experts_on_host(case: Case[Server]) -> Iterator[Problem]:
 
 
 @check
-def variable_ignored(case: Case[Server]) -> Iterator[Problem]:
-    """llama-server says nothing of a variable that it does not know, so one that has been renamed stops working."""
-    for name, word in case.server.settings.ignored_variables:
-        flag = by_variable()[name]
-        other = spelling(flag.key, case.version, on="_NO_" not in name or not flag.negations) or flag.replaced_by
-        message = f"llama-server {case.version.name} ignores {name}"
-        yield Problem("warning", message, f"use {other}" if other else "leave it out", word.span)
-
-
-@check
 def speculation_off(case: Case[Server]) -> Iterator[Problem]:
     """The server will not draft.
 
     Since June 2026 a draft model is not used until --spec-type says how. Drafting with a block inside the model's own
     file came in May 2026.
+
+    Source: llama.cpp's common/speculative.cpp.
     """
     server, settings = case.server, case.server.settings
-    if settings.last("spec-type"):
+    if settings.word("spec-type"):
         return
     if settings.last("spec-draft-model") and server.traits.draft_needs_type:
-        message = "the draft model will not be used"
-        yield Problem("warning", message, "add --spec-type draft-simple", settings.span("spec-draft-model"))
+        simple, span = remedy(flag("--spec-type", "draft-simple")), settings.span("spec-draft-model")
+        yield Problem(
+            "warning", "the draft model will not be used", "add --spec-type draft-simple", span, remedies=(simple,)
+        )
     elif case.load.speculative and not settings.last("spec-draft-model"):
         fix = "add --spec-type draft-mtp" if server.traits.mtp else "use b9222 or later, or a draft model"
-        yield Problem("warning", "the workload drafts tokens, and the launch does not", fix)
+        own = remedy(flag("--spec-type", "draft-mtp"), flag("--spec-draft-n-max", case.load.speculative))
+        remedies = (own,) * (server.traits.mtp and case.model.can_draft)
+        yield Problem("warning", "the workload drafts tokens, and the launch does not", fix, remedies=remedies)
+
+
+@check
+def draft_incompatible(case: Case[Server]) -> Iterator[Problem]:
+    """A draft model must have the target's tokens. If it has not, it is loaded, and the server runs without drafting.
+
+    Source: common_speculative_are_compatible in llama.cpp's common/speculative.cpp.
+    """
+    server, settings = case.server, case.server.settings
+    simple = {item.value.text for item in settings.items("spec-type")} & {"draft-simple"} or not settings.word(
+        "spec-type"
+    )
+    if not (server.drafter and server.drafted and simple) or spelling("spec-draft-replace", case.version):
+        return  # while that flag lasted, drafts were translated
+    ours, theirs = case.model.vocabulary, server.drafter.model.vocabulary
+    if ours and theirs and abs(ours - theirs) > _DRAFT_VOCABULARY_GAP:
+        message = (
+            f"the draft model has {theirs:,} tokens and {case.model.name} has {ours:,}, so nothing will be drafted"
+        )
+        without = remedy(flag("--model-draft", None), flag("--spec-type", None), gives_up="the draft model")
+        span = settings.span("spec-draft-model")
+        yield Problem("warning", message, "use a draft model of the same family", span, remedies=(without,))
+
+
+@check
+def cache_on_host(case: Case[Server]) -> Iterator[Problem]:
+    """--no-kv-offload keeps the cache in the host's memory, and so all attention runs on the CPU.
+
+    Source: offload_kqv in llama.cpp's src/llama-graph.cpp and src/llama-kv-cache.cpp.
+    """
+    server = case.server
+    if not server.kv_offload and server.used and not case.model.not_understood:
+        held = holdings(server)[None]
+        message = (
+            f"{show_bytes(round(held.kv + held.recurrent))} of cache stay on the host, so attention runs on the CPU"
+        )
+        on_cards = replace(server, kv_offload=True)
+        before, after = (speed(one, case.load).decode_tokens_per_s for one in (server, on_cards))
+        message += f": {before:.1f} tokens/s at {case.load.depth:,} tokens, against {after:.1f} on the GPU (computed)"
+        fits = min(headroom(on_cards)) >= 0
+        fix = (
+            "leave it out: the cache fits the cards"
+            if fits
+            else "a quantised cache or a shorter context may fit the cards"
+        )
+        remedies = (remedy(flag("--no-kv-offload", None)),) * fits
+        yield Problem("warning", message, fix, server.settings.span("kv-offload"), remedies=remedies)
+
+
+@check
+def budget_rests_on_hip(case: Case[Server]) -> Iterator[Problem]:
+    """On Linux, hipMemGetInfo's free figure for a discrete card can be wrong by a gigabyte, in either direction.
+
+    --fit goes by that figure in a ROCm build, so it may leave memory idle, or use up its margin.
+
+    Source: ggml_backend_cuda_device_get_memory in llama.cpp's ggml/src/ggml-cuda/ggml-cuda.cu, and the measurements in
+    pull request 28 of github.com/simplexai-labs/PolyStrata.
+    """
+    server, settings = case.server, case.server.settings
+    placed = any(map(settings.word, ("gpu-layers", "cpu-moe", "n-cpu-moe", "override-tensor")))
+    spilled = server.traits.fits and not placed and bool(None in server.places or server.host_experts)
+    discrete = any(not device.gpu.integrated for device in server.devices)
+    if server.backend == "rocm" and discrete and (server.fitted_from or spilled):
+        message = f"--fit sizes the {'offload' if spilled else 'context'} by hipMemGetInfo, which may be 1 GiB off"
+        fix = "set -c and -ngl yourself: `gpu-advisor recommend` gives them"
+        yield Problem("note", message, fix, settings.span("fit", "fit-target"))
 
 
 @check
 def prompt_cache_outgrows_host(case: Case[Server]) -> Iterator[Problem]:
-    """llama-server keeps the state of old prompts in the host's memory, up to --cache-ram, which is 8 GiB if unset."""
-    settings = case.server.settings
-    room = case.profile.host.total_bytes - case.memory.host_bytes
-    limit = settings.integer("cache-ram", PROMPT_CACHE_MIB if spelling("cache-ram", case.version) else 0)
+    """llama-server keeps the state of old prompts in the host's memory, up to --cache-ram, which is 8 GiB if unset.
+
+    Source: server_prompt_cache in llama.cpp's tools/server.
+    """
+    settings, box, total = case.server.settings, case.launch.enclosure, case.profile.host.total_bytes
+    allowed = min(total, box.memory_limit_bytes.value or total) if box and box.memory_limit_bytes else total
+    room, caches = allowed - case.memory.host_bytes, settings.program == SERVER and spelling("cache-ram", case.version)
+    limit = settings.integer("cache-ram", PROMPT_CACHE_MIB if caches else 0)
     if room > 0 and not 0 <= limit * MIB <= room:
         grows = "without limit" if limit < 0 else f"to {show_bytes(limit * MIB)}"
-        message = f"the prompt cache may grow {grows}, and the host has {show_bytes(room)} left"
-        yield Problem("note", message, f"use --cache-ram {room // 2 // MIB}", settings.span("cache-ram"))
+        owner, half = "the host has" if allowed == total else "the memory limit has", room // 2 // MIB
+        message = f"the prompt cache may grow {grows}, and {owner} {show_bytes(room)} left"
+        smaller = remedy(flag("--cache-ram", half), gives_up="some of the prompt cache")
+        yield Problem("note", message, f"use --cache-ram {half}", settings.span("cache-ram"), remedies=(smaller,))
 
 
 @check
@@ -223,6 +315,8 @@ def no_attention_kernel(case: Case[Server]) -> Iterator[Problem]:
 
     With -fa on, or a quantised V cache, attention then runs on the CPU with no warning. With -fa auto, flash attention
     is turned off, and the compute buffer grows with the context.
+
+    Source: ggml_cuda_get_best_fattn_kernel in llama.cpp's ggml/src/ggml-cuda/fattn.cu.
     """
     server = case.server
     wanted = server.flash or (server.traits.automatic and server.settings.text("flash-attn") not in OFF)
@@ -232,36 +326,19 @@ def no_attention_kernel(case: Case[Server]) -> Iterator[Problem]:
         message = (
             f"there is no GPU kernel for this model's heads with a {server.k_type}/{server.v_type} cache: {outcome}"
         )
-        yield Problem("warning", message, "use -ctk f16 -ctv f16, and leave -fa out", span)
-    elif (
-        wanted
-        and server.traits.unsure
-        and attention.lacks_kernel(replace(server, traits=traits_before(case.version.day)))
-    ):
+        automatic = remedy(*UNQUANTISED.proposals, flag("--flash-attn", None), gives_up=UNQUANTISED.gives_up)
+        remedies = (*alike_caches(server), automatic)
+        yield Problem("warning", message, "use -ctk f16 -ctv f16, and leave -fa out", span, remedies=remedies)
+    elif wanted and (older := _perhaps_older(case)) and attention.lacks_kernel(replace(server, traits=older)):
         message = (
-            f"the GPU kernel for these heads with a {server.k_type}/{server.v_type} cache came at about this build"
+            f"this build may be older than the GPU kernel for these heads with a {server.k_type}/{server.v_type} cache"
         )
-        yield Problem("warning", message, "use a newer build, or -ctk f16 -ctv f16", span, uncertain=True)
+        fix = "say which build it is with --engine-version, or use -ctk f16 -ctv f16"
+        yield Problem("warning", message, fix, span, uncertain=True, remedies=alike_caches(server))
 
 
-@check
-def slow_kv_type(case: Case[Server]) -> Iterator[Problem]:
-    """A smaller cache is often a slower one in llama.cpp.
-
-    Its vector kernel unpacks a quantised cache once for every query head, by dp4a, which a P100 has to emulate. Its
-    other kernels first convert the whole cache to f16, at every step.
-    """
-    server = case.server
-    if (server.k_type, server.v_type) == ("f16", "f16") or not case.model.attention or not server.used:
-        return
-    plain = replace(server, k_type="f16", v_type="f16")
-    if min(headroom(plain)) < 0:
-        return
-    gain = speed(plain, case.load).decode_tokens_per_s / speed(server, case.load).decode_tokens_per_s
-    if gain > _WORTH_MENTIONING:
-        pace = f"{gain - 1:.0%} faster" if gain < 2 else f"{gain:.1f}x as fast"
-        message = (
-            f"an f16 cache fits too, and would decode {pace} at {case.load.depth:,} tokens: "
-            f"this one runs on {describe_attention(server, case.load)}"
-        )
-        yield Problem("note", message, "use -ctk f16 -ctv f16", server.settings.span("cache-type-k", "cache-type-v"))
+def _perhaps_older(case: Case[Server]) -> Traits | None:
+    """A commit that the tables lack has no date, so it may be from before the kernels for unlike types."""
+    if case.version.outside and "commit" in case.version.outside:
+        return replace(case.server.traits, mixed_types=False)
+    return traits_before(case.version.day) if case.server.traits.unsure else None

@@ -7,7 +7,7 @@ from dataclasses import replace
 from gpu_advisor.kernels.sizes import MIB
 from gpu_advisor.rules.llama_cpp.memory import context_bytes, holdings
 from gpu_advisor.rules.llama_cpp.server import CELL_MULTIPLE, Place, Server
-from gpu_advisor.rules.llama_cpp.settings import leading_integer
+from gpu_advisor.rules.llama_cpp.values import leading_integer
 
 
 def most(limit: int, holds: Callable[[int], bool]) -> int:

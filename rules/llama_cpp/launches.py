@@ -8,10 +8,9 @@ from gpu_advisor.rules import builds, hardware
 from gpu_advisor.rules.engine import Goal
 from gpu_advisor.rules.launch import Launch
 from gpu_advisor.rules.llama_cpp import flags, placement
+from gpu_advisor.rules.llama_cpp.resolve import BATCH
 from gpu_advisor.rules.llama_cpp.server import Server
 from gpu_advisor.rules.llama_cpp.versions import RELEASES, traits_on
-
-_BATCH = 2048
 
 
 def launch_of(goal: Goal, values: dict[str, object], devices: Sequence[Device]) -> Launch:
@@ -40,7 +39,7 @@ def pinned(goal: Goal, server: Server, prompt_cache_mib: int | None = None) -> L
         "cache-type-k": server.k_type,
         "cache-type-v": server.v_type,
         "flash-attn": server.flash,
-        "batch-size": _BATCH,
+        "batch-size": BATCH,
         "ubatch-size": server.micro_batch_limit,
         "gpu-layers": counts.total(),
         "split-mode": "tensor" if server.tensor_shares else "layer",

@@ -9,7 +9,8 @@ from collections.abc import Mapping, Sequence
 from gpu_advisor.probes.profile import Device
 from gpu_advisor.rules.launch import EngineBackend
 from gpu_advisor.rules.llama_cpp.server import MOST_DEVICES, Override, Place
-from gpu_advisor.rules.llama_cpp.settings import Settings, leading_number
+from gpu_advisor.rules.llama_cpp.settings import Settings
+from gpu_advisor.rules.llama_cpp.values import leading_number
 from gpu_advisor.rules.llama_cpp.versions import Traits
 
 DEVICE_PREFIX: dict[EngineBackend, str] = {"cuda": "CUDA", "rocm": "ROCm", "vulkan": "Vulkan"}

@@ -1,6 +1,6 @@
 """What stops llama-server from starting, or may."""
 
-import difflib
+import re
 from collections.abc import Iterator
 from dataclasses import replace
 
@@ -9,13 +9,14 @@ from gpu_advisor.kernels.sizes import show_bytes
 from gpu_advisor.rules.engine import Case, Checks, Problem
 from gpu_advisor.rules.llama_cpp import attention, memory
 from gpu_advisor.rules.llama_cpp.blocks import is_quantised
-from gpu_advisor.rules.llama_cpp.flags import by_variable, flags, spelling
-from gpu_advisor.rules.llama_cpp.resolve import kv_types
-from gpu_advisor.rules.llama_cpp.server import MOST_SLOTS, Server
+from gpu_advisor.rules.llama_cpp.flags import BENCH
+from gpu_advisor.rules.llama_cpp.resolve import kv_types, listener
+from gpu_advisor.rules.llama_cpp.server import Server
 from gpu_advisor.rules.llama_cpp.settings import OFF
 from gpu_advisor.rules.llama_cpp.versions import architecture, seen
 from gpu_advisor.rules.model import Attention
-from gpu_advisor.rules.versions import Version
+from gpu_advisor.rules.network import is_loopback
+from gpu_advisor.rules.proposals import Proposal, Remedy, flag, remedy, variable
 
 check: Checks[Server] = Checks()
 
@@ -28,56 +29,47 @@ _UNSIZED = {
     "lora": "an adapter",
     "lora-scaled": "an adapter",
     "rpc": "a remote device",
+    "more-models": "any model but the first",
 }
 _SIZED_DRAFTS = ("draft-mtp", "draft-simple")
+_CANNED = re.compile(r"(?!spec-).*-(default|spec)")
+"""Flags that stand for a model and its settings."""
 _FIRST_CUDA_13_SM = 75
 _ROCM_RELEASE_TARGETS = ("gfx908", "gfx90a", "gfx942", "gfx1030", "gfx110", "gfx115", "gfx120")
 
 
-def _error(server: Server, trait: str, message: str, fix: str, *keys: str) -> Problem:
+def _error(server: Server, trait: str, message: str, fix: str, keys: tuple[str, ...], *remedies: Remedy) -> Problem:
     """A refusal that rests on a trait, which may have changed at about the time of this build."""
     unsure = trait in server.traits.unsure
     message += f" (this changed at about {server.settings.version.name})" if unsure else ""
-    return Problem("warning" if unsure else "error", message, fix, server.settings.span(*keys), unsure)
+    return Problem("warning" if unsure else "error", message, fix, server.settings.span(*keys), unsure, remedies)
 
 
-@check
-def unknown_flag(case: Case[Server]) -> Iterator[Problem]:
-    """llama-server stops at a flag that it does not know, with `invalid argument`.
-
-    It does not take `--flag=value`, and it drops old flags without a period of grace (common/arg.cpp).
-    """
-    settings = case.server.settings
-    for word in settings.unknown_flags:
-        yield Problem("error", *_unknown(word.text, case.version), word.span)
-    for word in settings.doubted_flags:
-        message = f"{word.text} came or went at about {case.version.name}"
-        yield Problem("warning", message, "see llama-server --help", word.span, uncertain=True)
+def flash_on(server: Server) -> Proposal:
+    return flag("--flash-attn", 1 if server.settings.program == BENCH else "on" if server.traits.automatic else True)
 
 
-def _unknown(text: str, version: Version) -> tuple[str, str]:
-    """What is wrong with a word, and the fix."""
-    name, equals, _ = text.partition("=")
-    flag = flags().get(name) or by_variable().get(name)
-    if flag and flag.exists(name, version) is False:
-        since, _ = flag.days(name)
-        other = spelling(flag.key, version, on=name not in flag.negations)
-        if since and version.day < since:
-            return f"llama-server {version.name} has no {name} yet", f"use {other or f'a build of {since} or later'}"
-        other = other or flag.replaced_by
-        return f"{name} has been removed, as of {version.name}", f"use {other}" if other else "leave it out"
-    if flag and equals:
-        return f"llama-server does not take {name}=VALUE", "put a space in place of the ="
-    if not name.startswith("-"):
-        return "this word follows no flag that takes a value", "remove it, or quote a value that has spaces"
-    near = difflib.get_close_matches(name.lower(), [n for n, one in flags().items() if one.exists(n, version)], n=1)
-    fix = f"did you mean {near[0]}?" if near else "see llama-server --help"
-    return f"llama-server {version.name} has no flag {name}", fix
+def cache_of(kind: str) -> tuple[Proposal, Proposal]:
+    return flag("--cache-type-k", kind), flag("--cache-type-v", kind)
+
+
+def alike_caches(server: Server) -> tuple[Remedy, ...]:
+    """K and V of one type that every build has a kernel for, no lossier than the finer of the two where that fits."""
+    finer = "f16" if not all(map(is_quantised, (server.k_type, server.v_type))) else "q8_0"
+    coarser = remedy(*cache_of("q8_0"), gives_up="a little accuracy, as K and V are both rounded to 8 bits")
+    return (UNQUANTISED, coarser) if finer == "f16" else (remedy(*cache_of("q8_0"), gives_up=_SMALLER), UNQUANTISED)
+
+
+_SMALLER = "the smaller cache"
+UNQUANTISED = remedy(*cache_of("f16"), gives_up=_SMALLER)
 
 
 @check
 def unsupported_quantisation(case: Case[Server]) -> Iterator[Problem]:
-    """llama.cpp reads GGUF files only."""
+    """llama.cpp reads GGUF files only.
+
+    Source: llama.cpp's src/llama-model-loader.cpp.
+    """
     if case.model.container != "gguf":
         message = f"llama.cpp cannot load {case.model.weights} safetensors"
         yield Problem("error", message, "use a GGUF file of the model, or vLLM", case.server.settings.span("model"))
@@ -85,12 +77,16 @@ def unsupported_quantisation(case: Case[Server]) -> Iterator[Problem]:
 
 @check
 def architecture_too_new(case: Case[Server]) -> Iterator[Problem]:
-    """The build is older than the model's architecture, and stops with `unknown model architecture`."""
+    """The build is older than the model's architecture, and stops with `unknown model architecture`.
+
+    Source: llama.cpp's src/llama-arch.cpp, in each build that the tables were read from.
+    """
     since = architecture(case.model.architecture).since
     if not (known := seen(case.version.day, since)):
         unsure = known is None
         message = f"llama.cpp {case.version.name} {'may' if unsure else 'does'} not know {case.model.architecture}"
-        yield Problem("warning" if unsure else "error", message, f"use a build of {since} or later", uncertain=unsure)
+        fix, span = f"use a build of {since} or later", case.server.settings.span("model", "hf-repo")
+        yield Problem("warning" if unsure else "error", message, fix, span, unsure)
 
 
 @check
@@ -98,6 +94,8 @@ def no_code_for_card(case: Case[Server]) -> Iterator[Problem]:
     """A build runs only on the cards that it was compiled for, and stops with `no kernel image is available`.
 
     CUDA 13 cannot compile for Pascal or Volta, and the ROCm release leaves out several Radeons.
+
+    Source: llama.cpp's ggml/src/ggml-cuda/CMakeLists.txt and .devops/rocm.Dockerfile.
     """
     server = case.server
     spoofed = server.backend == "rocm" and "HSA_OVERRIDE_GFX_VERSION" in case.launch.env
@@ -113,31 +111,24 @@ def no_code_for_card(case: Case[Server]) -> Iterator[Problem]:
 
 
 @check
-def invalid_value(case: Case[Server]) -> Iterator[Problem]:
-    """A flag or a variable has a value that llama-server refuses, or has none.
-
-    `-fa` used to be a bare switch: it now takes on, off or auto, and so swallows the flag that follows it.
-    """
-    server = case.server
-    for fault in server.settings.faults:
-        yield Problem("error", fault.message, "correct the value", fault.span)
-    if server.slots > MOST_SLOTS:
-        message = f"{server.slots} slots are more than the {MOST_SLOTS} that llama.cpp can hold"
-        yield Problem("error", message, f"use -np {MOST_SLOTS} or fewer", server.settings.span("parallel"))
-
-
-@check
 def kv_type_unsupported(case: Case[Server]) -> Iterator[Problem]:
-    """llama-server refuses a cache type that is not in its list, or whose blocks do not divide the model's heads.
+    """llama.cpp refuses a cache type that is not in its list, or whose blocks do not divide the model's heads.
 
     Latent attention keeps K and V in one cache, so their types must be equal.
+
+    Source: `Unsupported cache type` in llama.cpp's common/arg.cpp; `does not divide` and `does not support different K`
+    in src/llama-context.cpp.
     """
-    server, known = case.server, kv_types(case.server.traits)
+    server, settings = case.server, case.server.settings
+    known = [kind for kind in kv_types(server.traits) if kind != "f32" or settings.program != BENCH]
     for key in ("cache-type-k", "cache-type-v", "spec-draft-type-k", "spec-draft-type-v"):
-        for _, word in server.settings.given.get(key, ()):
+        for name, word, written in settings.given.get(key, ()):
             if word.text not in known:
-                message = f"llama.cpp {case.version.name} has no cache type {word.text!r}"
-                yield Problem("error", message, f"use one of {', '.join(known)}", word.span)
+                text = word.text.lower().replace("-", "_").replace("fp", "f")
+                near = text if text in known else "q8_0" if "8" in text else "q4_0" if "4" in text else "f16"
+                message = f"{settings.program} {case.version.name} has no cache type {word.text!r}"
+                nearest = remedy((flag if written else variable)(name, near))
+                yield Problem("error", message, f"use one of {', '.join(known)}", word.span, remedies=(nearest,))
     shapes = [shape for group in server.groups if isinstance(shape := group.block.layer.mixer, Attention)]
     for half, kind, sizes in (
         ("k", server.k_type, {shape.key_size for shape in shapes}),
@@ -145,37 +136,55 @@ def kv_type_unsupported(case: Case[Server]) -> Iterator[Problem]:
     ):
         for size in sorted(size for size in sizes if size % FORMATS[kind].block):
             message = f"{kind} comes in blocks of {FORMATS[kind].block}, which do not divide a head of {size}"
-            yield Problem("error", message, f"use -ct{half} f16", server.settings.span(f"cache-type-{half}"))
+            span = settings.span(f"cache-type-{half}")
+            yield Problem("error", message, f"use -ct{half} f16", span, remedies=(UNQUANTISED,))
     keys = ("cache-type-v", "cache-type-k")
-    if any(shape.latent for shape in shapes):
+    if any(shape.latent for shape in shapes) or case.model.architecture == "deepseek4":
         if server.k_type != server.v_type and not server.traits.surely("latent_mixed_types"):
-            message = "latent attention needs K and V of one type"
-            yield _error(server, "latent_mixed_types", message, "give -ctk and -ctv the same type", *keys)
+            message = f"{case.model.name}'s latent attention needs K and V of one type, not {_types(server)}"
+            yield _error(server, "latent_mixed_types", message, _SAME_TYPE, keys, *alike_caches(server))
         elif server.k_type == "f8_e4m3":
-            yield Problem("error", "latent attention has no fp8 cache", "use q8_0", server.settings.span(*keys))
+            message, span = f"{case.model.name}'s latent attention has no fp8 cache", settings.span(*keys)
+            yield Problem("error", message, "use q8_0", span, remedies=(remedy(*cache_of("q8_0")),))
+
+
+_SAME_TYPE = "give -ctk and -ctv the same type"
+
+
+def _types(server: Server) -> str:
+    return f"{server.k_type} and {server.v_type}"
 
 
 @check
 def kv_type_needs_flash_attention(case: Case[Server]) -> Iterator[Problem]:
     """Without flash attention llama.cpp stores V transposed, and a transposed cache cannot be quantised.
 
-    Where the GPU has no kernel for the cache, older builds turn -fa auto off and stop. Newer ones turn it on, and run
-    attention on the CPU. Before October 2026 a CUDA or ROCm build had kernels only for K and V of one type.
+    Where the GPU has no kernel for the cache, builds up to July 2026 turn -fa auto off and stop. Newer ones turn it on,
+    and run attention on the CPU. Before October 2026 a CUDA or ROCm build had kernels only for K and V of one type.
+
+    Source: `requires flash_attn` and `requires Flash Attention` in llama.cpp's src/llama-context.cpp.
     """
     server, keys = case.server, ("flash-attn", "cache-type-v")
-    if not is_quantised(server.v_type):
-        return
-    message, mode = f"a {server.v_type} V cache needs flash attention", server.settings.text("flash-attn")
-    if not server.flash and (mode in OFF or not server.traits.automatic):
-        fix = "use -fa on, or -ctv f16" if server.traits.automatic else "use -fa, or -ctv f16"
-        yield Problem("error", f"{message}, which is off", fix, server.settings.span(*keys))
-    elif attention.lacks_kernel(server):
-        message += f", and the GPU has no kernel for it with a {server.k_type} K"
-        fix = "use -ctk q8_0 -ctv q8_0, or else f16 for both"
-        if server.flash:
-            yield Problem("warning", message, fix, server.settings.span(*keys))
-        else:
-            yield _error(server, "forces_flash", message, fix, *keys)
+    for one, key in ((server, "cache-type-v"), (server.drafter, "spec-draft-type-v")):
+        if not one or not is_quantised(one.v_type):
+            continue
+        message, mode = f"a {one.v_type} V cache needs flash attention", server.settings.text("flash-attn")
+        plain = UNQUANTISED if one is server else remedy(flag("--cache-type-v-draft", "f16"), gives_up=_SMALLER)
+        span = server.settings.span("flash-attn", key)
+        if not architecture(one.model.architecture).flash:
+            message += f", which llama.cpp turns off for {one.model.architecture}"
+            yield Problem("error", message, "use an f16 V cache", span, remedies=(plain,))
+        elif not one.flash and (mode in OFF or not server.traits.automatic):
+            on = flash_on(server)
+            fix = f"use -fa{'' if on.value is True else f' {on.value}'}, or an f16 V cache"
+            yield Problem("error", f"{message}, which is off", fix, span, remedies=(remedy(on), plain))
+        elif one is server and attention.lacks_kernel(server):
+            message += f", and the GPU has no kernel for it with a {server.k_type} K"
+            fix = "use -ctk q8_0 -ctv q8_0, or else f16 for both"
+            if server.flash:
+                yield Problem("warning", message, fix, span, remedies=alike_caches(server))
+            else:
+                yield _error(server, "forces_flash", message, fix, keys, *alike_caches(server))
 
 
 @check
@@ -183,43 +192,104 @@ def parallel_split(case: Case[Server]) -> Iterator[Problem]:
     """The model cannot be divided over the GPUs in this way.
 
     The CUDA and HIP back ends have lost the split buffers that `-sm row` needs, even with one GPU. `-sm tensor` needs
-    flash attention and K and V of one type, and does not take every architecture.
+    flash attention, and does not take every architecture. With K and V of different types it aborts on an assertion, as
+    the two operands of one product are then split in different ways. `-sm layer` takes them all.
+
+    Source: `does not support split buffers` in llama.cpp's src/llama-model.cpp; src/llama-arch.cpp; and
+    GGML_BACKEND_SPLIT_AXIS_UNKNOWN in ggml-backend-meta.cpp, as github.com/qr0n/p100-llama-cpp diagnosed it.
     """
-    server, traits = case.server, case.server.traits
+    server, traits, keys = case.server, case.server.traits, ("split-mode",)
     mode, span, fix = server.settings.text("split-mode"), server.settings.span("split-mode"), "use -sm layer"
+    layers = remedy(flag("--split-mode", "layer"), gives_up="the cards working on each layer together")
+
+    def refusal(message: str, fix: str, *first: Remedy, unsure: bool = False) -> Problem:
+        return Problem("warning" if unsure else "error", message, fix, span, unsure, (*first, layers))
+
     if mode == "row" and server.devices and not traits.surely("row_split"):
-        yield _error(server, "row_split", f"the {server.backend} build cannot split by rows", fix, "split-mode")
+        yield _error(server, "row_split", f"the {server.backend} build cannot split by rows", fix, keys, layers)
     if mode != "tensor":
         return
+    name = case.model.architecture
     if not traits.surely("tensor_split"):
-        yield _error(server, "tensor_split", f"llama.cpp {case.version.name} has no -sm tensor", fix, "split-mode")
-    elif not (takes := architecture(case.model.architecture).splits_tensors(case.version.day)):
-        message = f"-sm tensor {'may' if takes is None else 'does'} not take {case.model.architecture} models"
-        yield Problem("warning" if takes is None else "error", message, fix, span, takes is None)
+        yield _error(server, "tensor_split", f"llama.cpp {case.version.name} has no -sm tensor", fix, keys, layers)
+    elif not (takes := architecture(name).splits_tensors(case.version.day)):
+        yield refusal(
+            f"-sm tensor {'may' if takes is None else 'does'} not take {name} models", fix, unsure=takes is None
+        )
     elif not server.devices:
-        yield Problem("error", "-sm tensor needs a GPU", fix, span)
+        yield refusal("-sm tensor needs a GPU", fix)
     elif not server.flash:
-        yield Problem("error", "-sm tensor needs flash attention", "use -fa on", span)
+        yield refusal("-sm tensor needs flash attention", "turn -fa on", remedy(flash_on(server)))
     elif any(map(is_quantised, (server.k_type, server.v_type))) and not traits.surely("tensor_split_quantised"):
-        yield _error(server, "tensor_split_quantised", "-sm tensor takes no quantised cache", fix, "split-mode")
+        message = "-sm tensor takes no quantised cache"
+        yield _error(server, "tensor_split_quantised", message, fix, keys, UNQUANTISED, layers)
     elif server.k_type != server.v_type and server.tensor_shares:
         # With no kernel for the pair the graph's split cannot be inferred. With one, nobody has reported either way.
         unsure = not attention.lacks_kernel(server)
-        message = f"-sm tensor {'may abort' if unsure else 'aborts'} when K and V differ in type"
-        yield Problem("warning" if unsure else "error", message, "give -ctk and -ctv the same type", span, unsure)
+        message = f"-sm tensor {'may abort' if unsure else 'aborts'} when K and V differ in type: {_types(server)}"
+        problem = refusal(message, f"{_SAME_TYPE}, or {fix}", *alike_caches(server), unsure=unsure)
+        yield problem._replace(span=server.settings.span("cache-type-v", "cache-type-k"))
 
 
 @check
 def no_draft_block(case: Case[Server]) -> Iterator[Problem]:
-    """`--spec-type draft-mtp` drafts with a block inside the model's own file, and fails if there is none."""
+    """`--spec-type draft-mtp` drafts with a block inside the model's own file, and fails if there is none.
+
+    Source: `failed to create MTP context` in llama.cpp's tools/server/server-context.cpp.
+    """
     server = case.server
-    for _, word in server.settings.items("spec-type"):
-        if word.text == "draft-mtp" and not server.traits.surely("mtp"):
+    kinds = [word for _, word, _ in server.settings.items("spec-type")]
+    others = ",".join(word.text for word in kinds if word.text != "draft-mtp")
+    without = remedy(flag("--spec-type", others or None), gives_up="drafting with the model's own block")
+    for word in (word for word in kinds if word.text == "draft-mtp"):
+        if not server.traits.surely("mtp"):
             message = f"llama.cpp {case.version.name} cannot draft with a multi-token-prediction block"
-            yield _error(server, "mtp", message, "use b9222 or later", "spec-type")
-        elif word.text == "draft-mtp" and not case.model.can_draft and not server.settings.last("spec-draft-model"):
+            yield _error(server, "mtp", message, "use b9222 or later", ("spec-type",), without)
+        elif not case.model.can_draft and not server.settings.word("spec-draft-model"):
             message = f"{case.model.name} has no multi-token-prediction block to draft with"
-            yield Problem("error", message, "do without speculation, or use a file that has the block", word.span)
+            fix = "do without speculation, or use a file that has the block"
+            yield Problem("error", message, fix, word.span, remedies=(without,))
+
+
+@check
+def projector_mismatch(case: Case[Server]) -> Iterator[Problem]:
+    """A projector turns images into vectors of one model's width, and so fits no model of another.
+
+    Source: `mismatch between text model` in llama.cpp's tools/mtmd/mtmd.cpp.
+    """
+    vision = case.server.vision
+    if vision and vision.projection_sizes and case.model.width not in vision.projection_sizes:
+        message = (
+            f"this projector is for another model: it does not give {case.model.name}'s {case.model.width:,} columns"
+        )
+        yield Problem(
+            "error", message, "use the mmproj file that came with the model", case.server.settings.span("mmproj")
+        )
+
+
+@check
+def tools_need_key(case: Case[Server]) -> Iterator[Problem]:
+    """Tools and MCP servers run commands for whoever asks, so since November 2026 they need a key on an open address.
+
+    Source: `enabled on a non-loopback address without an API key` in llama.cpp's tools/server/server.cpp.
+    """
+    server, settings = case.server, case.server.settings
+    keys = [key for key in ("tools", "mcp-servers-config", "mcp-servers-json") if settings.word(key)]
+    keys += [key for key in ("ui-mcp-proxy", "agent") if settings.switch(key, False)]
+    if (
+        not keys
+        or not (heard := listener(server))
+        or heard.keyed
+        or not heard.host.known
+        or is_loopback(heard.host.text)
+    ):
+        return
+    message = f"--{keys[0]} lets anyone who reaches {heard.host.text} act on this machine, with no API key"
+    fix = "give --api-key-file, or use --host 127.0.0.1"
+    if server.traits.tools_need_key and not settings.last("allow-unauthenticated-tools"):
+        yield _error(server, "tools_need_key", f"{message}, so the server will not start", fix, (keys[0],))
+    else:
+        yield Problem("warning", message, fix, settings.span(keys[0]))
 
 
 @check
@@ -228,10 +298,12 @@ def out_of_memory(case: Case[Server]) -> Iterator[Problem]:
 
     Where the shortfall or the room is within the estimate's error, the verdict is uncertain. `--fit` cannot rescue a
     launch that sets both -c and -ngl.
+
+    Source: the sizes follow llama.cpp's src/llama-model.cpp and src/llama-kv-cache.cpp, as docs/llama-cpp.md tells.
     """
     server, settings = case.server, case.server.settings
     span = settings.span("ctx-size", "gpu-layers", "model")
-    unsure = bool(settings.unknown_values) or "GGML_CUDA_ENABLE_UNIFIED_MEMORY" in case.launch.env
+    unsure = "GGML_CUDA_ENABLE_UNIFIED_MEMORY" in case.launch.env
     if server.pipelined and min(device.free_bytes for device in case.memory.devices) < 0:  # it then tries without
         plain = memory.memory(replace(server, may_pipeline=False))
         unsure |= all(device.free_bytes > -device.error_bytes for device in plain.devices)
@@ -243,24 +315,29 @@ def out_of_memory(case: Case[Server]) -> Iterator[Problem]:
                 f"{show_bytes(device.total_bytes)} (within {show_bytes(device.error_bytes)}), "
                 f"and {show_bytes(device.available_bytes)} is free"
             )
-            fix = "lower -c, quantise the cache or lower -ngl: `gpu-advisor recommend` finds what fits"
+            fix = f"lower {settings.context_flag}, quantise the cache or lower -ngl: --fix finds what fits"
             yield Problem("warning" if close else "error", message, fix, span, close)
 
 
 @check
 def not_modelled(case: Case[Server]) -> Iterator[Problem]:
-    """The launch uses something that gpu-advisor cannot size, so the figures leave it out."""
+    """The launch uses something that gpu-advisor cannot size, so the figures leave it out.
+
+    Source: docs/llama-cpp.md lists what is sized.
+    """
     server, settings = case.server, case.server.settings
     found = [(f"{what} is not counted", settings.span(key)) for key, what in _UNSIZED.items() if settings.last(key)]
-    found += [(f"the value of {word.text} is not known", word.span) for word in settings.unknown_values]
+    found += [
+        (f"what --{key} sets is not counted", settings.span(key)) for key in settings.given if _CANNED.fullmatch(key)
+    ]
     found += [
         (f"the buffers of {word.text} are not known", word.span)
-        for _, word in settings.items("spec-type")
+        for _, word, _ in settings.items("spec-type")
         if word.text.startswith("draft-") and word.text not in _SIZED_DRAFTS
     ]
     found += [
         (f"the override of {word.text.partition('=')[0]} is not counted", word.span)
-        for _, word in settings.items("override-kv")
+        for _, word, _ in settings.items("override-kv")
         if word.text.startswith(f"{case.model.architecture}.") and ".context_length=" not in word.text
     ]
     if (

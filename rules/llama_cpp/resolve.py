@@ -5,24 +5,30 @@ from dataclasses import replace
 
 from gpu_advisor.probes.profile import Device, Profile
 from gpu_advisor.rules import builds
-from gpu_advisor.rules.launch import Launch
+from gpu_advisor.rules.engine import Listener
+from gpu_advisor.rules.launch import Launch, Word
 from gpu_advisor.rules.llama_cpp import attention, fit, placement
 from gpu_advisor.rules.llama_cpp.blocks import is_quantised
+from gpu_advisor.rules.llama_cpp.flags import BENCH, COMPLETION, SERVER
 from gpu_advisor.rules.llama_cpp.server import Place, Server
-from gpu_advisor.rules.llama_cpp.settings import AUTO, OFF, ON, Settings, leading_integer, leading_number
-from gpu_advisor.rules.llama_cpp.versions import Traits, traits_on
+from gpu_advisor.rules.llama_cpp.settings import AUTO, OFF, ON, Settings
+from gpu_advisor.rules.llama_cpp.values import leading_integer, leading_number
+from gpu_advisor.rules.llama_cpp.versions import Traits, architecture, traits_on
 from gpu_advisor.rules.model import Model
+from gpu_advisor.rules.network import is_loopback
 from gpu_advisor.rules.workload import MOST_DRAFTED, MOST_TOKENS, Load, Workload
 
 _KV_TYPES = ("f32", "f16", "bf16", "q8_0", "q4_0", "q4_1", "iq4_nl", "q5_0", "q5_1")
+BATCH = 2048
 _AUTOMATIC_SLOTS = 4
 _AUTOMATIC_LAYERS = -1
 _FIXED_CONTEXT = 4096
 _NGRAM_DRAFTS = {"ngram-simple": 48, "ngram-map-k": 48, "ngram-map-k4v": 48, "ngram-mod": 64, "ngram-cache": 8}
 
 
-def resolve(model: Model, profile: Profile, launch: Launch) -> Server:
-    settings = Settings(launch)
+def resolve(model: Model, profile: Profile, launch: Launch, settings: Settings | None = None) -> Server:
+    """`settings` are given where they are not simply the launch's: see `bench`."""
+    settings = settings or Settings(launch)
     traits = traits_on(settings.version.day)
     backend = builds.backend_of(launch.build, profile)
     reachable = builds.reachable(profile, backend, launch.environment)
@@ -44,7 +50,7 @@ def resolve(model: Model, profile: Profile, launch: Launch) -> Server:
 
     layers, offloaded = len(model.layers), _offloaded(settings, traits, "gpu-layers")
     ratios = placement.shares(devices, settings)
-    batch = settings.integer("batch-size", 2048, least=1)
+    batch = settings.integer("batch-size", BATCH, least=1)
     k_type, v_type = _cache_types(settings, traits, "cache-type")
     server = Server(
         model=model,
@@ -86,7 +92,21 @@ def load(server: Server, workload: Workload) -> Load:
 
 def model_named(launch: Launch) -> str | None:
     settings = Settings(launch)
-    return settings.text("model") or settings.text("hf-repo")
+    named = settings.text("model") or settings.text("hf-repo")
+    return named.partition(",")[0] if named and settings.program == BENCH else named
+
+
+def listener(server: Server) -> Listener | None:
+    settings = server.settings
+    if settings.program != SERVER:
+        return None
+    host = settings.word("host") or Word("127.0.0.1")
+    if host.known:  # of several addresses, the one that is open to most
+        addresses = [text for part in host.text.split(",") if not (text := part.strip()).endswith(".sock")]
+        if not addresses:
+            return None
+        host = host._replace(text=min(addresses, key=is_loopback))
+    return Listener(host, settings.word("port") or Word("8080"), settings.keyed, "--api-key-file")
 
 
 def companions(launch: Launch) -> dict[str, str]:
@@ -106,8 +126,10 @@ def _cache_types(settings: Settings, traits: Traits, key: str) -> tuple[str, str
 
 def _slots(settings: Settings, traits: Traits) -> tuple[int, bool]:
     """How many, and whether they share one cache."""
-    slots = settings.integer("parallel", -1 if traits.automatic_slots else 1)
     unified = settings.switch("kv-unified", not traits.streams)
+    if settings.program != SERVER:
+        return max(1, settings.integer("parallel", 1)), unified
+    slots = settings.integer("parallel", -1 if traits.automatic_slots else 1)
     if slots == 0:
         settings.refuse(settings.given["parallel"][-1], "a number of slots")
     if slots <= 0 or (traits.one_slot_means_four and slots == 1 and not (unified or settings.last("spec-draft-model"))):
@@ -132,7 +154,7 @@ def _places(model: Model, traits: Traits, offloaded: int, ratios: Sequence[float
 
 
 def _trained_context(model: Model, settings: Settings) -> int:
-    for _, word in reversed(settings.items("override-kv")):
+    for _, word, _ in reversed(settings.items("override-kv")):
         key, _, value = word.text.partition("=int:")
         if key == f"{model.architecture}.context_length" and (length := leading_integer(value) or 0) > 0:
             return length
@@ -141,7 +163,7 @@ def _trained_context(model: Model, settings: Settings) -> int:
 
 def _slot_cap(trained: int, settings: Settings, traits: Traits) -> int:
     """YaRN lifts it to the original length times the scale."""
-    if traits.slot_cap == "none":
+    if traits.slot_cap == "none" or settings.program in (COMPLETION, BENCH):
         return MOST_TOKENS
     scale = leading_number(settings.text("rope-scale") or "")
     if inverse := leading_number(settings.text("rope-freq-scale") or ""):
@@ -155,12 +177,13 @@ def _with_flash(server: Server) -> Server:
     mode = server.settings.choice("flash-attn", (*ON, *OFF, *AUTO), "auto" if server.traits.automatic else "off")
     forced = bool(server.tensor_shares) or (server.traits.forces_flash and is_quantised(server.v_type))
     flash = mode in ON or (mode in AUTO and (forced or not attention.lacks_kernel(server)))
+    flash &= architecture(server.model.architecture).flash
     return server if flash == server.flash else replace(server, flash=flash)
 
 
 def _with_speculation(server: Server, launch: Launch, reachable: Sequence[Device]) -> Server:
     settings, traits, model = server.settings, server.traits, launch.companions.get("draft")
-    kinds = {item.value.text for item in settings.items("spec-type")}
+    kinds = {item.value.text for item in settings.items("spec-type")} - {"none"}
     if not kinds and not model:
         return server
     drafted = min(settings.integer("spec-draft-n-max", traits.drafted, least=0), MOST_DRAFTED)

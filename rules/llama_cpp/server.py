@@ -3,8 +3,8 @@
 import itertools
 import re
 from collections import Counter
-from collections.abc import Iterator
-from dataclasses import dataclass
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass, field
 from functools import cached_property
 from typing import NamedTuple
 
@@ -13,7 +13,7 @@ from gpu_advisor.probes.profile import Device, Profile
 from gpu_advisor.rules import hardware
 from gpu_advisor.rules.launch import EngineBackend
 from gpu_advisor.rules.llama_cpp.blocks import Block, Blocks, Bundle, blocks_of
-from gpu_advisor.rules.llama_cpp.settings import Settings
+from gpu_advisor.rules.llama_cpp.settings import Setting, Settings
 from gpu_advisor.rules.llama_cpp.versions import Traits
 from gpu_advisor.rules.model import Attention, DeltaNet, Mixer, Model, Vision
 
@@ -92,6 +92,8 @@ class Server:
     """The most tokens that one slot has verified at once, n-gram drafts included."""
     vision: Vision | None = None
     vision_place: Place = None
+    alternatives: Mapping[str, Sequence[Setting | None]] = field(default_factory=dict)
+    """For llama-bench, the values of each setting over all its cases."""
 
     @property
     def streams(self) -> int:

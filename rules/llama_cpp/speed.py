@@ -67,14 +67,24 @@ def speed(server: Server, load: Load) -> Speed:
     )
 
 
-def describe_attention(server: Server, load: Load) -> str:
+def _decode_call(server: Server, load: Load) -> Call | None:
     shape = server.model.attention
     if not (shape and server.used and server.flash and server.kv_offload) or attention.lacks_kernel(server):
+        return None
+    requests = min(load.concurrency, server.requests_at_once(load.depth))
+    return _call(server, shape, (server.k_type, server.v_type), requests, 1 + server.drafted, load.depth)
+
+
+def decode_kernel(server: Server, load: Load) -> Kernel | None:
+    """On the first card. None where attention has no flash kernel there."""
+    return _kernel(server, server.used[0], call) if (call := _decode_call(server, load)) else None
+
+
+def describe_attention(server: Server, load: Load) -> str:
+    if not (call := _decode_call(server, load)):
         return "attention without a flash kernel on the GPU"
     device = server.devices[server.used[0]]
     rates = hardware.rates_of(device)
-    requests = min(load.concurrency, server.requests_at_once(load.depth))
-    call = _call(server, shape, (server.k_type, server.v_type), requests, 1 + server.drafted, load.depth)
     cost = costs.flash_attention(device.gpu, rates, _kernel(server, server.used[0], call), call)
     name = "llama.cpp's Vulkan shader" if cost.kernel.kind == "shader" else f"llama.cpp's {cost.kernel.kind} kernel"
     if cost.kernel.converts:

@@ -83,6 +83,11 @@ class Traits:
     drafted: int = 16
     draft_needs_type: bool = False
 
+    # The programs.
+    bench_automatic: bool = False
+    """llama-bench offloads every layer, and its -fa takes on, off and auto. Before, it took 0 or 1, and was off."""
+    tools_need_key: bool = False
+
     unsure: frozenset[str] = field(default_factory=frozenset)
     """Those that changed between the samples on either side of this build."""
 
@@ -126,6 +131,8 @@ class Architecture:
     since: date | None = None
     rolls_back_since: date = date.max
     no_tensor_split: Mapping[str, date] | None = None
+    flash: bool = True
+    shifts: bool = True
 
     def splits_tensors(self, day: date) -> bool | None:
         refused = self.no_tensor_split is not None and seen(day, **self.no_tensor_split)

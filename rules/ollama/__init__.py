@@ -3,12 +3,12 @@
 from gpu_advisor.rules.engine import Engine
 from gpu_advisor.rules.launch import Launch
 from gpu_advisor.rules.llama_cpp import LLAMA_CPP
-from gpu_advisor.rules.ollama import candidates, checks, knobs, resolve, versions
+from gpu_advisor.rules.ollama import candidates, checks, knobs, resolve, settings, usage, versions
 
 
 def _model_of(launch: Launch) -> str | None:
-    names = (word.text for word in launch.arguments if not word.text.startswith("-"))
-    return next(names, None) if launch.program == "ollama run" else None
+    names = settings.run_words(launch)[1] if launch.program == "ollama run" else []
+    return names[0].text if names and names[0].known else None
 
 
 OLLAMA: Engine[resolve.Server] = Engine(
@@ -22,13 +22,17 @@ OLLAMA: Engine[resolve.Server] = Engine(
     memory=lambda server: LLAMA_CPP.memory(server.child),
     speed=lambda server, load: LLAMA_CPP.speed(server.child, load),
     attention=lambda server, load: LLAMA_CPP.attention(server.child, load),
-    checks=(checks.check, checks.of_child),
+    cache_formats=lambda server: (server.child.k_type, server.child.v_type),
+    checks=(usage.check, checks.check, checks.of_child),
+    advice=(checks.advice_of_child,),
     kv_types=resolve.OWN_KV_TYPES,
     kv_costs=LLAMA_CPP.kv_costs,
     candidates=candidates.candidates,
     offloaded=candidates.offloaded,
     knobs=knobs.KNOBS,
     port=11434,
+    listener=lambda server: server.listener,
+    runs_on_cpu=True,
     script="run-ollama.sh.j2",
     usage="The model takes these parameters, in its Modelfile or in a request. The script under --out adds them.",
 )

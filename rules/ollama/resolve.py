@@ -1,11 +1,13 @@
 """From Ollama's settings to the llama-server that it starts for a model (server/sched.go, llm/llama_server.go)."""
 
+import re
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
 from gpu_advisor.kernels.sizes import GIB, MIB
 from gpu_advisor.probes.profile import Device, Profile
 from gpu_advisor.rules import builds
+from gpu_advisor.rules.engine import Listener
 from gpu_advisor.rules.launch import Build, EngineBackend, Launch, Word
 from gpu_advisor.rules.llama_cpp import LLAMA_CPP, placement
 from gpu_advisor.rules.llama_cpp.server import Server as Child
@@ -23,9 +25,12 @@ _ROOMY_SHARE = 0.8
 @dataclass(frozen=True)
 class Server:
     settings: Settings
+    listener: Listener | None
     behaviour: Behaviour
     context_asked: int | None
     slots_asked: int | None
+    left_out: Sequence[Device]
+    """Integrated GPUs that it has not been told to use."""
     launch: Launch
     """The child's."""
     child: Child
@@ -47,7 +52,8 @@ def resolve(model: Model, profile: Profile, launch: Launch) -> Server:
     vulkan = settings.switch("OLLAMA_VULKAN")
     if backend == "vulkan" and (behaviour.vulkan is None or not (behaviour.vulkan if vulkan is None else vulkan)):
         visible = []
-    usable = [device for device in visible if not device.gpu.integrated] or visible
+    left_out = [device for device in visible if not _is_admitted(device, backend, settings, behaviour)]
+    usable = placement.discrete([device for device in visible if device not in left_out])
 
     asked = settings.number("num_ctx") or settings.number("OLLAMA_CONTEXT_LENGTH") or None
     context = min(asked or behaviour.context or _context_for(usable, settings), model.trained_context)
@@ -86,9 +92,46 @@ def resolve(model: Model, profile: Profile, launch: Launch) -> Server:
         for text in (flag, value)
     ]
     env = {name: word for name, word in launch.env.items() if not (behaviour.own_runner and "LLAMA_ARG_" in name)}
-    child = Launch("llama.cpp", (Word("llama-server"), *words), env, Build(version=behaviour.build, backend=backend))
+    child = Launch(
+        "llama.cpp",
+        (Word("llama-server"), *words),
+        env,
+        Build(version=behaviour.build, backend=backend),
+        enclosure=launch.enclosure,
+    )
     child = replace(child, companions={"projector": model}) if model.vision and model.vision.path else child
-    return Server(settings, behaviour, asked, slots_asked, child, LLAMA_CPP.resolve(model, profile, child))
+    return Server(
+        settings,
+        _listener(launch),
+        behaviour,
+        asked,
+        slots_asked,
+        left_out,
+        child,
+        LLAMA_CPP.resolve(model, profile, child),
+    )
+
+
+def _listener(launch: Launch) -> Listener | None:
+    """It answers before any model is loaded."""
+    if launch.program == "ollama run":
+        return None
+    host = port = launch.env.get("OLLAMA_HOST", Word(""))
+    if host.known:
+        scheme, _, rest = Settings(launch).text("OLLAMA_HOST").rpartition("://")
+        address = rest.partition("/")[0]
+        both = re.fullmatch(r"(\[.*\]|[^:]*):([^:]*)", address)
+        name, number = both.groups() if both else (address or "127.0.0.1", "")
+        number = number if re.fullmatch("[0-9]{1,5}", number) else {"http": "80", "https": "443"}.get(scheme, "11434")
+        host, port = host._replace(text=name), port._replace(text=number)
+    return Listener(host, port, keyed=False, key_setting=None, host_setting="OLLAMA_HOST", warm_up_s=None)
+
+
+def _is_admitted(device: Device, backend: EngineBackend, settings: Settings, behaviour: Behaviour) -> bool:
+    if not device.gpu.integrated or behaviour.integrated is None:
+        return True
+    unasked = backend == "cuda" or (backend == "rocm" and device.gpu.arch in behaviour.integrated.split())
+    return unasked if (asked := settings.switch("OLLAMA_IGPU_ENABLE")) is None else asked
 
 
 def _free(devices: Sequence[Device]) -> int:

@@ -35,6 +35,10 @@ class Behaviour:
     rocm: str = f"{_ROCM} gfx900 gfx906 gfx1010 gfx1012"
     vulkan: bool | None = None
     """Whether the Vulkan runner is on. None where there is none."""
+    counts_carve_out: bool = True
+    """It takes an integrated Radeon to have only what the firmware sets aside."""
+    integrated: str | None = None
+    """The integrated Radeons that it uses unasked. None for all."""
     own_runner: bool = True
     build: str = "b9452"
     """Of the llama-server that it starts, or that stands in for its own runner."""
@@ -45,17 +49,20 @@ _CHANGES: dict[str, dict[str, Any]] = {
     "0.7": {"most_slots": 2},
     "0.10": {"most_slots": 1},
     "0.11.8": {"flash": "gpt-oss gptoss"},
-    "0.12.4": {"flash": "gpt-oss gptoss qwen3 qwen3moe"},
+    "0.12.4": {"flash": "gpt-oss gptoss qwen3 qwen3moe", "counts_carve_out": False},
     "0.12.6": {"flash": _FLASH, "one_slot": _ONE_SLOT, "rocm": f"{_ROCM} gfx1010 gfx1012"},
     "0.12.11": {"vulkan": False},
+    "0.13": {"counts_carve_out": True},
     "0.13.3": {"flash": f"{_FLASH} mistral3 olmo3"},
+    "0.14": {"counts_carve_out": False},
     "0.15.5": {
         "context": None,
         "flash": f"{_FLASH} mistral3 olmo3 glm4moelite gemma4 {_HYBRIDS}",
         "one_slot": f"{_ONE_SLOT} {_HYBRIDS}",
     },
     "0.24": {"rocm": f"{_ROCM} gfx950 gfx1010 gfx1012 gfx1103 gfx1150"},
-    "0.30": {"own_runner": False, "flash": None, "vulkan": True, "rocm": f"{_ROCM} gfx950 gfx1150"},
+    "0.30": {"own_runner": False, "flash": None, "vulkan": True, "rocm": f"{_ROCM} gfx950 gfx1150", "integrated": ""},
+    "0.30.1": {"integrated": "gfx1151"},
     "0.30.9": {"build": "b9626"},
     "0.31": {"build": "b9840"},
     "0.32.2": {"build": "b10069"},

@@ -9,7 +9,8 @@ from gpu_advisor.kernels.sizes import GIB, MIB
 from gpu_advisor.probes.profile import Device, Host, Profile
 from gpu_advisor.rules import builds
 from gpu_advisor.rules.assessment import DeviceMemory, Memory
-from gpu_advisor.rules.launch import Launch
+from gpu_advisor.rules.engine import Listener
+from gpu_advisor.rules.launch import Launch, Word
 from gpu_advisor.rules.llama_cpp import placement
 from gpu_advisor.rules.model import Attention, Layer, Model, Recurrent
 from gpu_advisor.rules.strata.settings import KV_FORMATS, Settings
@@ -64,6 +65,7 @@ class Server:
     formats: tuple[str, str]
     drafted: int
     split_fault: bool
+    listener: Listener | None
 
     @property
     def outside_bytes(self) -> int:
@@ -115,7 +117,27 @@ def resolve(model: Model, profile: Profile, launch: Launch) -> Server:
             caches="--no-gpu-experts" not in settings,
         )
         cards.append(card)
-    return Server(model, profile.host, settings, tuple(cards), context, slots, batch, formats, drafted, not starts)
+    return Server(
+        model,
+        profile.host,
+        settings,
+        tuple(cards),
+        context,
+        slots,
+        batch,
+        formats,
+        drafted,
+        not starts,
+        _listener(launch),
+    )
+
+
+def _listener(launch: Launch) -> Listener | None:
+    """The engine speaks only to serve/server.py, whose address a run config or its own command gives."""
+    if "host" not in launch.options:
+        return None
+    keyed = any(word.text for word in (launch.options.get("api_key"), launch.env.get("STRATA_API_KEY")) if word)
+    return Listener(launch.options["host"], launch.options.get("port", Word("8095")), keyed, "STRATA_API_KEY")
 
 
 def expert_bytes(layer: Layer) -> int:

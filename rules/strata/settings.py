@@ -44,21 +44,30 @@ class Settings:
     def __init__(self, launch: Launch) -> None:
         self.given: dict[str, Word] = {}
         self.unknown_flags: list[Word] = []
-        self.unknown_values = [word for word in launch.arguments if not word.known]
+        self.unknown: dict[str, Word] = {}
+        """The values that only running the user's file would tell. They read as unset."""
+        self.unknown_words: list[Word] = []
+        """Such words in an option's place."""
+        self.overridden: list[tuple[Word, Word]] = []
+        """Each option, with its value, that a later use undoes."""
         self.valueless: Word | None = None
-        words = list(reversed(launch.arguments))
+        words, names = list(reversed(launch.arguments)), dict[str, Word]()
         while words:
             word = words.pop()
-            if word.text in SWITCHES:
-                self.given[word.text] = word
-            elif word.text not in VALUED:
-                self.unknown_flags += [word] * word.known
-                if words and not words[-1].text.startswith("--"):  # its value is not a second fault
+            name = "--batch" if word.text == "--slots" else word.text
+            if name in SWITCHES:
+                self.given[name] = word
+            elif name not in VALUED:
+                (self.unknown_flags if word.known else self.unknown_words).append(word)
+                if words and words[-1].known and not words[-1].text.startswith("-"):  # its value is not a second fault
                     words.pop()
             elif not words:
                 self.valueless = word
-            elif (value := words.pop()).known:
-                self.given["--batch" if word.text == "--slots" else word.text] = value
+            else:
+                value, earlier = words.pop(), self.given.pop(name, None)
+                self.overridden += [(names[name], earlier)] if earlier and earlier.text != value.text else []
+                self.unknown.pop(name, None)
+                (self.given if value.known else self.unknown)[name], names[name] = value, word
 
     def __contains__(self, flag: str) -> bool:
         return flag in self.given

@@ -7,12 +7,12 @@ from dataclasses import replace
 from pathlib import Path
 
 from gpu_advisor.kernels.errors import AdvisorError
-from gpu_advisor.plan import Command, Plan
+from gpu_advisor.plan import Plan
 from gpu_advisor.probes import store
 from gpu_advisor.readers.configs.config import Config, Server
 from gpu_advisor.readers.configs.source import Source
 from gpu_advisor.rules.engines import ENGINES
-from gpu_advisor.rules.launch import Word
+from gpu_advisor.rules.launch import Given, Word
 
 _REMEDY = "make it again with `gpu-advisor recommend --out`"
 
@@ -33,9 +33,18 @@ def plan_in(source: Source) -> Plan:
     return plan
 
 
-def config_of(command: Command, source: Source) -> Config:
+def _split_factor(plan: Plan, source: Source) -> Given[int] | None:
+    """One that a flag sets is checked as that flag."""
+    choice = plan.choices and plan.choices.split_factor
+    if not choice or choice.applied_by == "flag" or not isinstance(splits := choice.value, int) or splits < 1:
+        return None
+    found = re.search(r'"split_factor":\s*\{\s*"value":\s*([0-9]+)', source.text)
+    return Given(splits, source.span(*found.span(1)) if found else None)
+
+
+def config_of(plan: Plan, source: Source) -> Config:
     """Each word has its place in the source, if that is the plan's own text."""
-    launch, position = command.launch(), 0
+    launch, position = replace(plan.launch.launch(), split_factor=_split_factor(plan, source)), 0
 
     def placed(word: Word, key: str | None = None) -> Word:
         nonlocal position

@@ -77,7 +77,9 @@ def model_of(header: Header, path: str, name: str) -> Model:
 def projector_of(header: Header, path: str) -> Vision:
     if header.metadata.get("general.architecture") != "clip":
         raise AdvisorError(f"{path} is not a projector: those are usually named mmproj-*.gguf")
-    return _vision(Fields(header.metadata, path, "clip.vision."), header.tensors, path)
+    vision = _vision(Fields(header.metadata, path, "clip.vision."), header.tensors, path)
+    sizes = {size for tensor in header.tensors if ".blk." not in tensor.name for size in tensor.dims}
+    return vision.model_copy(update={"projection_sizes": tuple(sorted(sizes))})
 
 
 def _vision(fields: Fields, tensors: Iterable[Tensor], path: str | None) -> Vision:

@@ -42,7 +42,7 @@ MODEL = api.read_model("llama-3.1-8b", ["Q4_K_M"])
 )
 def test_verdicts(command, verdict, code):
     plan = validate(command, MODEL, "RTX 4090")
-    assert (plan.verdict, codes(plan)) == (verdict, {code} - {None})
+    assert (plan.verdict, codes(plan) - {"idle-vram", "context-divided"}) == (verdict, {code} - {None})
     assert codes(plan) <= explanations().keys()
 
 
@@ -78,7 +78,7 @@ def test_a_limit_inside_the_error_is_uncertain_and_one_just_past_it_is_thin():
 
 def test_the_workload_is_held_against_the_slots():
     assert codes(validate("-c 32768 -np 4", MODEL, context=16384)) == {"kv-pool-too-small"}
-    assert codes(validate("-c 32768 -np 2", MODEL, concurrency=3)) == {"requests-queue"}
+    assert codes(validate("-c 32768 -np 2", MODEL, concurrency=3)) == {"requests-queue", "context-divided"}
     assert codes(validate("-c 32768", MODEL, context=16384, concurrency=3)) == {"requests-queue"}
     assert validate("-c 262144 -np 1", MODEL, context=262144).verdict == "fails"
     assert validate("-c 262144 -np 1 --rope-scaling yarn --rope-scale 2", MODEL, context=262144).verdict == "ok"

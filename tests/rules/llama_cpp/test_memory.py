@@ -150,6 +150,6 @@ def test_fit_spills_layers_when_the_context_is_pinned(gguf):
 @pytest.mark.parametrize("gpu", ["RTX 3090", "RTX 3090 + RTX 3060 12GB"])
 def test_fit_spills_experts_before_layers(gpu):
     plan = validate("-c 32768", "gpt-oss-120b", gpu, ram=128 << 30)
-    assert codes(plan) == {"experts-on-host"}
+    assert codes(plan) == {"experts-on-host", "small-micro-batch"}
     layer = 1700  # one layer's experts
     assert all(1024 - 72 <= device.free_bytes / MIB < 1024 + layer for device in plan.memory.devices)

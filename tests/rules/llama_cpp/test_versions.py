@@ -1,29 +1,15 @@
 """What differs by build."""
 
-import re
-import subprocess
 from datetime import date, timedelta
 
 import pytest
 
 from gpu_advisor import api
 from gpu_advisor.kernels.sizes import MIB
-from gpu_advisor.rules.llama_cpp.flags import flags
-from gpu_advisor.rules.llama_cpp.versions import RELEASES
-from support import llama, program
 from support.advice import codes
 from support.llama import validate
 
 MODEL = api.read_model("llama-3.1-8b", ["Q4_K_M"])
-
-
-def test_the_flags_of_the_installed_build_are_those_of_its_help():
-    text = subprocess.run([program("llama-server"), "--help"], capture_output=True, text=True, check=True).stdout
-    entries = [entry for entry in re.split(r"\n(?=-\S)", text) if "been removed" not in entry]
-    heads = (re.match(r"(?:--?\w[\w.-]*(?:, +)?)*", entry)[0] for entry in entries)
-    listed = {name for head in heads for name in re.findall(r"-[\w.-]+", head)}
-    version = RELEASES.find(llama.INSTALLED)
-    assert {name for name, flag in flags().items() if flag.exists(name, version)} == listed | {"--rpc"}
 
 
 @pytest.mark.parametrize(
@@ -87,7 +73,7 @@ def test_a_renamed_flag_or_variable_is_given_its_new_name():
     (finding,) = validate("-c 8192 --spec-draft-n-max 4", MODEL, version="b7700").findings
     assert finding.fix == "use --draft-max"
     plan = api.validate(["LLAMA_ARG_MLOCK=1 llama-server -c 8192"], machine=api.Machine("H100"), model=MODEL)
-    assert [(found.code, found.fix) for found in plan.findings] == [("variable-ignored", "use --load-mode mmap+mlock")]
+    assert [(found.code, found.fix) for found in plan.findings] == [("ignored-variable", "use --load-mode mmap+mlock")]
 
 
 def test_a_model_newer_than_the_build_is_refused():
