@@ -21,7 +21,7 @@ from gpu_advisor.rules.workload import Workload
 EXPLANATIONS = {
     "shared-gpu": "Servers of one file run on the same card at the same time, so this one finds only what the others "
     "leave.\n\nThey are taken to start in the file's order. vLLM's --gpu-memory-utilization is a share of the whole "
-    "card, so the shares of the servers on it must add up to less than 1.\n\nSource: vLLM's v1/worker/gpu_worker.py, "
+    "card, so the shares of the servers on it must add up to less than 1; from 0.34 a later one shrinks instead.\n\nSource: vLLM's v1/worker/gpu_worker.py, "
     "and llama.cpp's --fit, which both read the card's free memory as they start.",
     "no-such-gpu": "The container asks for a card by an id that the machine lacks, and is not created.\n\n"
     "Source: the NVIDIA Container Toolkit, which stops with `unknown device`.",
@@ -94,7 +94,8 @@ class Group:
         if not any(one.code in CARD_CODES and one.severity == "error" for one in findings):
             open_ended = any(one.code in ("unknown-value", "not-modelled", "unknown-architecture") for one in findings)
             for card, held in own:
-                self._take(card, _Use([name], held.total_bytes, held.error_bytes, name if open_ended else None))
+                error = held.total_bytes if open_ended else held.error_bytes
+                self._take(card, _Use([name], held.total_bytes, error, name if open_ended else None))
             self._host_bytes += assessment.memory.host_bytes - assessment.memory.host_mapped_bytes
         return Placed(
             profile, assessment.model_copy(update={"findings": by_severity(findings)}), tuple(card for card, _ in own)

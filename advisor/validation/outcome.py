@@ -57,7 +57,9 @@ class Validation:
 
     def report(self) -> Report:
         spans = {finding.span for checked in self.servers for finding in checked.findings if finding.span}
-        quotes = {span: self._quote(span, source) for span in spans if (source := self.source.named(span.file))}
+        quotes = {
+            span: quoted(span, source, self.secrets) for span in spans if (source := self.source.named(span.file))
+        }
         return Report(tuple(map(self._answer, self.servers)), quotes)
 
     def _answer(self, checked: Checked) -> Answer:
@@ -79,21 +81,22 @@ class Validation:
         texts = {"message": self.secrets.scrubbed(finding.message), "fix": self.secrets.scrubbed(finding.fix)}
         return finding.model_copy(update={**texts, "remedies": ()})
 
-    def _quote(self, span: Span, source: Source) -> Quote:
-        start, end = source.offsets(span)
-        line_start, line_end = source.offsets(source.line_span(span.line, indented=True))
-        first, last = max(line_start, start - _QUOTED), min(line_end, start + _QUOTED)
-        ranges = self.secrets.ranges(source.text)
-        near = ranges[bisect.bisect(ranges, first, key=lambda at: at[1]) : bisect.bisect(ranges, (last, last))]
 
-        def piece(low: int, high: int) -> str:
-            inside = [(max(a, low) - low, min(b, high) - low) for a, b in near if a < high and b > low]
-            return blanked(source.text[low:high], inside)
+def quoted(span: Span, source: Source, secrets: Secrets) -> Quote:
+    start, end = source.offsets(span)
+    line_start, line_end = source.offsets(source.line_span(span.line, indented=True))
+    first, last = max(line_start, start - _QUOTED), min(line_end, start + _QUOTED)
+    ranges = secrets.ranges(source.text)
+    near = ranges[bisect.bisect(ranges, first, key=lambda at: at[1]) : bisect.bisect(ranges, (last, last))]
 
-        middle = min(max(start, end), last)
-        before, marked, after = piece(first, min(start, last)), piece(start, middle), piece(max(start, middle), last)
-        if marked.startswith(REDACTED):  # one secret that the span's edge cuts in two
-            before = before.removesuffix(REDACTED)
-        if marked.endswith(REDACTED):
-            after = after.removeprefix(REDACTED)
-        return Quote(before, marked, after)
+    def piece(low: int, high: int) -> str:
+        inside = [(max(a, low) - low, min(b, high) - low) for a, b in near if a < high and b > low]
+        return blanked(source.text[low:high], inside)
+
+    middle = min(max(start, end), last)
+    before, marked, after = piece(first, min(start, last)), piece(start, middle), piece(max(start, middle), last)
+    if marked.startswith(REDACTED):  # one secret that the span's edge cuts in two
+        before = before.removesuffix(REDACTED)
+    if marked.endswith(REDACTED):
+        after = after.removeprefix(REDACTED)
+    return Quote(before, marked, after)

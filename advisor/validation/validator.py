@@ -10,7 +10,7 @@ from gpu_advisor.installed import installed_build
 from gpu_advisor.kernels.errors import AdvisorError
 from gpu_advisor.machine import Progress, quietly
 from gpu_advisor.plan import Plan
-from gpu_advisor.readers.command import read_command, stored_options
+from gpu_advisor.readers.command import stored_options
 from gpu_advisor.readers.configs import read_config
 from gpu_advisor.readers.configs.comments import Comments
 from gpu_advisor.readers.configs.config import Config, Server
@@ -52,7 +52,7 @@ class Validator:
         if is_plan(source):
             return self.check_plan(plan_in(source), source)
         with _without_secrets(Secrets(source)):
-            config = _pasted(source) if source.name == PASTED else read_config(source)
+            config = read_config(source)
         if not config.servers:
             programs = ", ".join(dict.fromkeys(listing.programs[0] for listing in ENGINES.values()))
             raise NoServerError(f"{source.name} starts no server: a command must start with one of {programs}")
@@ -156,11 +156,6 @@ def _with_the_files(checked: Checked, source: Source, config: Config, comments: 
     silenced = tuple(finding for finding in every if comments.silences(server, finding))
     kept = (_placed(finding, server, source) for finding in every if finding not in silenced)
     return replace(checked, findings=by_severity(kept), silenced=silenced)
-
-
-def _pasted(source: Source) -> Config:
-    launch = read_command([source.text], {})
-    return Config((Server(name=launch.program, launch=launch, lines=range(1, 2), inherits=True),))
 
 
 def _as_engine(launch: Launch, named: str | None, *, alone: bool) -> Launch:

@@ -23,12 +23,13 @@ _SECRET_NAME = re.compile(
     re.I,
 )
 _OTHER_NAME = re.compile(
-    r"(file|path|dir|name|ref|url)$|(per|inter|first|[be]os|pad|sep|unk|mask).token$|^-+(no|enable|disable|allow|cors)-"
+    r"(file|path|dir|name|ref|url)$|(per|adapter|inter|first|[be]os|pad|sep|unk|mask).token$|^-+(no|enable|disable|allow)-|cors"
     r"|ssl.key$|^--.*auth$",
     re.I,
 )
 _NO_SECRET = re.compile(r"|[01]|on|off|true|false|yes|no|null|-[a-z]{1,4}|--[a-z]+([-_][a-z]+)*|\[secret\]", re.I)
 _REFERENCE = re.compile(r"\$(\w+|\{[\w.]+(:?\?[^}]*)?\}|\(\w+\))")
+_FROM_A_FILE = re.compile(r"\$\( *(<|cat |head )")
 _SHAPES = re.compile(
     r"(?<=://)[^/@\s]+(?=@)|\b(?:hf|ghp|gho|github_pat)_\w{20,}|\b(?:sk|nvapi|glpat)-[\w-]{12,}"
     r"|(?<=[Bb]earer )(?!token\b)[\w.~+/=-]{4,}"
@@ -44,6 +45,7 @@ _BEFORE_VALUE = re.compile(r"""["']?,?(?:(?:\s|\\\r?\n)+(?:#.*|- )?)*""")
 _BEFORE_NEXT = re.compile(r",?(?:[ \t]|\\\r?\n)+(?![-#&|<>;]|\d>)")
 _SEPARATOR = re.compile(r"""["']?(?:[\s,]+["']?value["']?)?(?P<sign>[ \t]*(?::?[-+?]?=|:-|:))[ \t]*""")
 _VALUE_BEFORE_NAME = re.compile(r"""\bvalue["']?:[ \t]*(.+?),?\s+["']?name["']?:[ \t]*["']?$""")
+_LIST = re.compile(rf"[(\[]((?:{_QUOTED}|[^\"')\]]){{0,9999}}+)[)\]](?=[\s,;}}]|$)")
 _LINE = re.compile(r"([ \t]*)(- +)?([^\r\n]*)\r?\n?")
 _SECRET_DATA = re.compile(r"^ *(?:stringData|data):", re.M)
 
@@ -132,7 +134,8 @@ class Secrets:
         values = {word.text for word in self._words} | {source.text[a:b] for source, a, b in self._places}
         for _ in range(_MOST_HOPS):  # a variable that a secret is made from is one too
             values |= {text[a:b] for text in texts for a, b in _set_in(text, self._names)}
-            named = {name for value in values for name in re.findall(r"\$[{(]?(?:env\.)?([A-Za-z_]\w*)", value)}
+            made = (value for value in values if not _FROM_A_FILE.search(value))
+            named = {name for value in made for name in re.findall(r"\$[{(]?(?:env\.)?([A-Za-z_]\w*)", value)}
             if named <= self._names:
                 break
             self._names |= named
@@ -231,13 +234,17 @@ def _after_name(text: str, name: re.Match[str]) -> Iterator[Range]:
     word = _WORD.match(text, start)
     if separator["sign"] == ":" and re.fullmatch(r"(?:&\S+ *)?(?:[|>][-+\d]*)?\s*(?:#.*)?", rest[0]):
         yield from _below(text, text.rfind("\n", 0, start) + 1, start)
+    elif listed := _LIST.match(text, start):
+        yield listed.span(1)
+    elif separator[0].startswith(("= ", "=\t")) and name[0].isupper():  # a shell's empty value
+        return
     elif lead.endswith("${"):
         yield start, start + len(rest[0].partition("}")[0])
     elif word and text[start] in "\"'":
         yield word.span()
     elif lead.endswith(('"', "'")) and separator["sign"] == "=":
         yield start, start + len(rest[0].partition(lead[-1])[0])
-    elif separator[0] != "=" or lead.strip() == "-" or text.startswith("(", start):
+    elif separator[0] != "=" or lead.strip() == "-":
         yield rest.span()
     elif word:
         yield word.span()
