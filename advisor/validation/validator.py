@@ -14,6 +14,7 @@ from gpu_advisor.readers.command import stored_options
 from gpu_advisor.readers.configs import read_config
 from gpu_advisor.readers.configs.comments import Comments
 from gpu_advisor.readers.configs.config import Config, Server
+from gpu_advisor.readers.configs.named_files import with_named_files
 from gpu_advisor.readers.configs.plans import config_of, is_plan, plan_in
 from gpu_advisor.readers.configs.secrets import Secrets, redacted
 from gpu_advisor.readers.configs.source import PASTED, Source
@@ -52,7 +53,7 @@ class Validator:
         if is_plan(source):
             return self.check_plan(plan_in(source), source)
         with _without_secrets(Secrets(source)):
-            config = read_config(source)
+            config = with_named_files(read_config(source), source, self._request.build.version)
         if not config.servers:
             programs = ", ".join(dict.fromkeys(listing.programs[0] for listing in ENGINES.values()))
             raise NoServerError(f"{source.name} starts no server: a command must start with one of {programs}")
@@ -109,6 +110,8 @@ class Validator:
         launch = _as_engine(server.launch, request.engine, alone=alone)
         if request.machine.gpu and not asked.machine.gpu:
             request = replace(request, machine=self._machines.with_enough_cards(request.machine, launch))
+        if server.nodes and not request.machine.nodes:
+            request = replace(request, machine=replace(request.machine, nodes=server.nodes))
         if request.machine.is_local and not stored:
             launch = self._as_started_here(launch, server)
         launch = redacted(replace(launch, build=over(launch.build, request.build)))

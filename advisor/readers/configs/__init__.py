@@ -26,10 +26,15 @@ class Format(NamedTuple):
 
 
 _SHELL = Format("shell", r"\A#!", ("*.sh", "*.bash"))
+_RECIPE = (
+    r"\A(?![\s\S]*^[^#\n]*(vllm[ .](serve|entrypoints)|llama-server|sglang))[\s\S]*^(SERVE_ENTRY|MAXLEN|MAXBAT|KV)="
+)
+"""A vllm-rdna recipe sets its launcher's keys, and runs nothing."""
 FORMATS = (
     _SHELL,
     Format("systemd", r"^[ \t]*\[Service\]", ("*.service",)),
     Format("modelfile", r"^(?i:FROM)[ \t]+\S", ("Modelfile*", "*.modelfile")),
+    Format("recipe", _RECIPE),
     Format("presets", r"^\[[^\]\s\"{][^\]\n]*\][ \t\r]*$", ("*.ini",)),
     Format("documents", r"\A\s*\{\s*\"|^[\w-]+:(\s|$)", ("*.yaml", "*.yml", "*.json")),
 )

@@ -47,6 +47,8 @@ class Server:
     mounts: tuple[Mount, ...] = ()
     model: str | None = None
     """Where the file names the model and the launch does not."""
+    nodes: int | None = None
+    """Where the file says over how many machines it runs."""
     inherits: bool = False
     """Whether it sees the variables of the shell that it is started from."""
     findings: tuple[Finding, ...] = ()

@@ -8,6 +8,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
+from gpu_advisor.rules.containers import repeated_words
 from gpu_advisor.rules.engines import program_of
 from gpu_advisor.rules.launch import Build, EngineBackend, Installation, Word
 
@@ -70,11 +71,9 @@ def image_named(reference: str) -> Image:
 
 
 def _joined(entry: tuple[Word, ...], command: tuple[Word, ...]) -> tuple[Word, ...]:
-    """A check reports the repetition. Without it, the rest of the command can be judged too."""
-    first, second = ([word.text for word in words] for words in (entry, command))
-    if program_of(second) and program_of([*first, "serve"]):
-        return command
-    return (*entry, *command[1:]) if program_of(first) and second[:1] == ["serve"] else (*entry, *command)
+    """A check reports a repetition. Without it, the rest of the command can be judged too."""
+    again = repeated_words(entry, command)
+    return command if again and program_of([word.text for word in command]) else (*entry, *command[len(again) :])
 
 
 def _likely(reference: str, command: Sequence[Word]) -> Sequence[str]:

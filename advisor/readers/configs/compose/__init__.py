@@ -1,0 +1,175 @@
+"""A Compose file, with its .env and its override file."""
+
+import difflib
+import functools
+import re
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import replace
+
+from gpu_advisor.readers.configs import faults, slips, unshelled
+from gpu_advisor.readers.configs.compose import resources
+from gpu_advisor.readers.configs.compose.interpolation import assignments
+from gpu_advisor.readers.configs.compose.service import Service
+from gpu_advisor.readers.configs.compose.splitting import RULES
+from gpu_advisor.readers.configs.config import Config, Server
+from gpu_advisor.readers.configs.container import Command, Container, servers_of
+from gpu_advisor.readers.configs.source import Source
+from gpu_advisor.readers.configs.text import Text
+from gpu_advisor.readers.configs.together import AllOf, OneOf, grouped
+from gpu_advisor.readers.configs.trees import arguments, edits, variables
+from gpu_advisor.readers.configs.trees.loader import Document, documents
+from gpu_advisor.readers.configs.trees.node import Entry, Node
+from gpu_advisor.readers.configs.trees.strings import duplicates, not_strings
+from gpu_advisor.readers.configs.trees.variables import Variable
+from gpu_advisor.rules.assessment import Finding
+
+_KEYS = """
+command entrypoint environment env_file image deploy devices gpus healthcheck ipc mem_limit network_mode ports
+profiles runtime shm_size volumes working_dir
+""".split()  # noqa: SIM905
+"""Those that are read here. A key that is nearly one of them is a slip."""
+_MOST_LAYERS = 20
+_MOST_REPLICAS = 8
+
+
+def read(source: Source, document: Document) -> Config:
+    project = _Project(source, document.root)
+    entries = document.root["services"].entries
+    services = [project.service(name) for name in entries]
+    containers = [
+        _container(entry, service, project) for entry, service in zip(entries.values(), services, strict=True)
+    ]
+    servers, profiles = list[Server](), dict[str, list[str]]()
+    for service, own in zip(services, servers_of(containers, source), strict=True):
+        own = list(_replicas(service, own))
+        servers += own
+        for profile in [service.chars(node) for node in service.items("profiles")] or [""]:
+            profiles.setdefault(profile, []).extend(server.name for server in own)
+    active = project.values["COMPOSE_PROFILES"].chars.split(",") if "COMPOSE_PROFILES" in project.values else []
+    always = profiles.pop("", [])
+    choices = [
+        AllOf([name for profile in chosen for name in profiles.get(profile, [])]) for chosen in (active, *zip(profiles))
+    ]
+    return Config(grouped(servers, AllOf([*always, OneOf(choices)])), tuple(duplicates(document, faults.duplicate_key)))
+
+
+class _Project:
+    def __init__(self, source: Source, root: Node) -> None:
+        self.source, self.root = source, root
+        self._roots = {source.name: root}
+        dotenv = source.include(source.folder / ".env")
+        self.values = {name: value for name, value, _ in assignments(dotenv, {})} if dotenv else {}
+        standard = re.fullmatch(r"((?:docker-)?compose)(\.ya?ml)", source.path.name if source.path else "")
+        self._override = self._file(source, f"{standard[1]}.override{standard[2]}") if standard else None
+
+    def _file(self, beside: Source, name: str) -> Node | None:
+        if not (file := self.source.include(beside.folder / name)):
+            return None
+        if file.name not in self._roots and (document := next(documents(file), None)):
+            self._roots[file.name] = document.root
+        return self._roots.get(file.name)
+
+    def service(self, name: str) -> Service:
+        own = self.root["services"][name]
+        layers, findings, root = [own], list[Finding](), self.root
+        while (extends := layers[0]["extends"]) and len(layers) < _MOST_LAYERS:
+            named = extends["service"] or extends
+            if not (found := self._file(extends.source, extends["file"].text) if extends["file"] else root):
+                findings.append(slips.not_read(extends["file"].traced))
+                break
+            root, base = found, found["services"][named.text]
+            if not base or base in layers:
+                message = "this service " + ("extends itself" if base else "is not in that file")
+                findings.append(faults.config_refused(message, "name another", named.span))
+                break
+            layers.insert(0, base)
+        return Service(
+            own, [*layers, *([self._override["services"][name]] if self._override else [])], self.values, findings
+        )
+
+
+def _container(entry: Entry, service: Service, project: _Project) -> Container:
+    service.findings += _misspelt(service.own)
+    env, mounts = _environment(service, project.source), tuple(resources.mounts(service))
+    return Container(
+        name=entry.key.text,
+        lines=project.source.lines(entry.key.start, entry.value.written[1]),
+        image=service.text(service["image"]) if service["image"] else None,
+        entry_point=_command(service, "entrypoint"),
+        command=_command(service, "command"),
+        env=env,
+        folder=service.chars(service["working_dir"]) or None,
+        enclosure=resources.enclosure(service, entry.key.span, env, mounts),
+        mounts=mounts,
+        files=dict(_configs(service, project.root)),
+        findings=list({(finding.code, finding.span): finding for finding in service.findings}.values()),
+        add_command=functools.partial(service.set, "command"),
+        add_variable=functools.partial(_with_variable, service),
+        set_limit=functools.partial(resources.set_limit, service),
+    )
+
+
+def _misspelt(own: Node) -> Iterator[Finding]:
+    for name, (key, _) in own.entries.items():
+        meant = difflib.get_close_matches(name[:40].replace("-", "_"), _KEYS, n=1, cutoff=0.86)
+        if meant and name not in _KEYS:
+            message, fix = f"Compose has no key {name}", f"did you mean {meant[0]}?"
+            yield faults.config_refused(message, fix, key.span, *[(key.span, meant[0])] * (meant[0] not in own))
+
+
+def _command(service: Service, key: str) -> Command | None:
+    if not (node := service[key]):
+        return None
+    service.findings += not_strings(node.items if node.kind == "list" else [node], "Compose")
+    words = unshelled.split(service.written(node), service.findings, RULES, service.expanded)
+    return Command(words, arguments.items(node, service.text))
+
+
+def _environment(service: Service, source: Source) -> dict[str, Variable]:
+    found: dict[str, Variable | None] = {}
+    for node in service.items("env_file"):
+        path = service.text(node["path"] or node)
+        if file := source.include(node.source.folder / path.chars) if path.known else None:
+            found |= {name: variables.on_line(line, value) for name, value, line in assignments(file, service.values)}
+        elif node["required"].text != "false":
+            service.findings.append(slips.not_read(path))
+    for parent in service.each("environment"):
+        service.findings += not_strings(parent.items, "Compose")
+        listed = dict(variables.assigned(parent, service.text))
+        service.findings += _quoted(listed)
+        found |= listed
+        for name, (_, node) in parent.entries.items():
+            found[name] = variables.held(parent, node, node, service.text(node)) if node else None
+    # A name alone passes on the value that Compose itself has.
+    return {name: own or Variable(service.values.get(name) or Text.unknown(f"${name}")) for name, own in found.items()}
+
+
+def _quoted(listed: Mapping[str, Variable | None]) -> Iterator[Finding]:
+    for name, variable in listed.items():
+        if variable and re.fullmatch(r"\"[^\"]*\"|'[^']*'", variable.value.chars):
+            quotes = (variable.value[:1].span, variable.value[-1:].span)
+            message, rewrites = f"the quotes become part of {name}", [(span, "") for span in quotes if span]
+            yield faults.quotes_kept(message, "remove them", variable.value.span, *rewrites)
+
+
+def _with_variable(service: Service, name: str, value: str) -> edits.Edit:
+    if service.own["environment"].kind == "list":
+        return edits.with_items(service.own, ["environment"], [f"{name}={value}"])
+    return edits.with_value(service.own, ["environment", name], value)
+
+
+def _configs(service: Service, root: Node) -> Iterator[tuple[str, Text]]:
+    for node in service.items("configs"):
+        name = (node["source"] or node).text
+        config, target = root["configs"][name], node["target"].text or f"/{name}"
+        if config["content"]:
+            yield target, service.text(config["content"])
+        elif file := root.source.include(root.source.folder / config["file"].text):
+            yield target, Text.at(file)
+
+
+def _replicas(service: Service, servers: Sequence[Server]) -> Iterator[Server]:
+    written = service.chars(service["deploy.replicas"] or service["scale"])
+    count = min(int(written), _MOST_REPLICAS) if re.fullmatch(r"[1-9][0-9]{0,5}", written) else 1
+    for number in range(1, count + 1):
+        yield from (replace(server, name=f"{server.name}-{number}") if count > 1 else server for server in servers)

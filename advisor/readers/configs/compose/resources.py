@@ -1,0 +1,184 @@
+"""What a service is given: GPUs, memory, time to start, ports and volumes."""
+
+import math
+import os
+import re
+from collections.abc import Callable, Iterator, Mapping
+from typing import Literal, TypeVar
+
+from gpu_advisor.readers.configs import docker_units, faults
+from gpu_advisor.readers.configs.compose.service import Service
+from gpu_advisor.readers.configs.config import Mount
+from gpu_advisor.readers.configs.trees import edits
+from gpu_advisor.readers.configs.trees.node import Node
+from gpu_advisor.readers.configs.trees.strings import not_strings
+from gpu_advisor.readers.configs.trees.variables import Variable
+from gpu_advisor.rules.changes import SetEnclosure
+from gpu_advisor.rules.launch import Enclosure, Given, Span, Word
+
+Gpus = Given[int | tuple[str, ...] | Literal["all"]]
+Value = TypeVar("Value")
+
+_REQUESTS = "deploy.resources.reservations.devices"
+_LIMIT = "deploy.resources.limits.memory"
+_INTERVAL_S, _RETRIES = 30.0, 3
+
+
+def enclosure(service: Service, span: Span, env: Mapping[str, Variable], mounts: tuple[Mount, ...]) -> Enclosure:
+    ipc, network = service["ipc"], service["network_mode"]
+    own_shm = any(mount.inside == "/dev/shm" for mount in mounts) or any(
+        service.chars(node).startswith("/dev/shm") for node in service.items("tmpfs")
+    )
+    return Enclosure(
+        kind="compose",
+        span=span,
+        gpus=_gpus(service, env),
+        shared_memory_bytes=_size(service, service["shm_size"]),
+        host_ipc=Given(True) if own_shm else _is_host(service, ipc),
+        memory_limit_bytes=_size(service, service[_LIMIT] or service["mem_limit"]),
+        startup_s=_startup(service),
+        host_network=_is_host(service, network),
+        published=tuple(_published(service)),
+    )
+
+
+def _is_host(service: Service, node: Node) -> Given[bool] | None:
+    """Another container's namespace may be anything."""
+    if not node:
+        return None
+    text = service.text(node)
+    return Given(text.chars == "host" if text.known and ":" not in text.chars else None, node.span)
+
+
+def _parsed(service: Service, node: Node, parse: Callable[[str], Value | None], expected: str) -> Value | None:
+    text = service.text(node)
+    value = parse(text.chars) if text.known else None
+    if text.known and value is None:
+        service.findings.append(faults.config_refused(f"Compose needs {expected} here", "correct the value", text.span))
+    return value
+
+
+def _size(service: Service, node: Node) -> Given[int] | None:
+    if not node or node.text in ("0", "-1"):
+        return None
+    return Given(_parsed(service, node, docker_units.size_bytes, "a size such as 16g"), node.span)
+
+
+def _count(chars: str) -> int | None:
+    return int(chars) if re.fullmatch(r"-?[0-9]{1,9}", chars) else None
+
+
+def _requests(service: Service) -> list[Node]:
+    wanted = ("gpu", "nvidia", "cdi")
+    asked = (
+        request
+        for request in service.items(_REQUESTS)
+        if any(node.text in wanted for node in (request["driver"], *request["capabilities"].items))
+    )
+    return [*service["gpus"].items, *asked]
+
+
+def _gpus(service: Service, env: Mapping[str, Variable]) -> Gpus | None:
+    if requests := _requests(service):
+        return _requested(service, requests)
+    devices = [(service.chars(node["source"] or node), node.span) for node in service.items("devices")]
+    if named := [(chars, span) for chars, span in devices if "/gpu=" in chars]:
+        return _by_ids([chars for chars, _ in named], named[0][1])
+    if (runtime := service["runtime"]) and service.chars(runtime) == "nvidia":
+        visible = env.get("NVIDIA_VISIBLE_DEVICES")
+        if visible and not visible.value.known:
+            return Given(None, visible.value.span)
+        return _by_ids([visible.value.chars], visible.value.span) if visible else Given("all", runtime.span)
+    spans = [span for chars, span in devices if re.match(r"/dev/(kfd|dri|nvidia|dxg)", chars)]
+    spans += [node.span for node in (service["gpus"], runtime) if node and node.text not in ("runc", "crun")]
+    spans += [service["privileged"].span] * service["privileged"].is_true
+    return Given("all", spans[0]) if spans else None
+
+
+def _by_ids(written: list[str], span: Span | None) -> Gpus:
+    ids = tuple(name.strip().rpartition("=")[2] for chars in written for name in chars.split(","))
+    return Given("all" if "all" in ids else 0 if ids in (("none",), ("void",), ("",)) else ids, span)
+
+
+def _requested(service: Service, requests: list[Node]) -> Gpus:
+    listed = [node for request in requests for node in request["device_ids"].items]
+    service.findings += not_strings(listed, "Compose")
+    for request in requests:
+        if request["count"] and request["device_ids"].items:
+            message = "a request has count or device_ids, not both"
+            service.findings.append(faults.config_refused(message, "remove one of them", request["count"].span))
+    if listed:
+        texts = [service.text(node) for node in listed]
+        known = all(text.known for text in texts)
+        return _by_ids([text.chars for text in texts], listed[0].span) if known else Given(None, listed[0].span)
+    count = requests[0]["count"]
+    if not count or service.chars(count).lower() in ("all", "-1"):
+        return Given("all", (count or requests[0]).span)
+    return Given(_parsed(service, count, _count, "a number or `all`"), count.span)
+
+
+def _health(service: Service) -> tuple[float | None, float | None]:
+    """The seconds before failures count, and those that the retries then take."""
+
+    def setting(key: str, parse: Callable[[str], float | None], default: float, expected: str) -> float | None:
+        node = service[f"healthcheck.{key}"]
+        return _parsed(service, node, parse, expected) if node else default
+
+    start = setting("start_period", docker_units.seconds, 0, "a time such as 90s or 5m")
+    interval = setting("interval", docker_units.seconds, _INTERVAL_S, "a time such as 30s")
+    retries = setting("retries", _count, _RETRIES, "a whole number")
+    return start, None if interval is None or retries is None else (interval or _INTERVAL_S) * (retries or _RETRIES)
+
+
+def _startup(service: Service) -> Given[float] | None:
+    check, test = service["healthcheck"], service["healthcheck.test"]
+    if not check or service["healthcheck.disable"].is_true or [node.text for node in test.items] == ["NONE"]:
+        return None
+    start, retrying = _health(service)
+    place = service["healthcheck.start_period"] or service["healthcheck.retries"] or test or check
+    return Given(None if start is None or retrying is None else start + retrying, place.span)
+
+
+def _published(service: Service) -> Iterator[Word]:
+    for node in service.items("ports"):
+        texts = [
+            service.text(part)
+            for part in ([node[key] for key in ("host_ip", "published", "target")] if node.entries else [node])
+        ]
+        if address := docker_units.published(":".join(text.chars for text in texts)):
+            shown = docker_units.published(":".join(text.shown for text in texts))
+            yield Word(shown or address, node.span, all(text.known for text in texts))
+
+
+def mounts(service: Service) -> Iterator[Mount]:
+    """A volume with a name is Docker's own, and cannot be reached."""
+    for node in service.items("volumes"):
+        if node.entries:
+            outside, inside = (service.text(node[key]).shown for key in ("source", "target"))
+            is_folder = node["type"].text == "bind"
+        else:
+            written = re.fullmatch(
+                r"(?:((?:[A-Za-z]:(?=[\\/].*:))?[^:]*):)?([^:]*).*", service.text(node).shown, re.DOTALL
+            )
+            outside, inside = written.groups("") if written else ("", "")
+            is_folder = bool(re.match(r"[./~$]|[A-Za-z]:", outside))
+        path = os.path.expanduser(os.path.expandvars(outside.replace("${PWD}", ".")))  # noqa: PTH111  # any ~user
+        yield Mount(inside.rstrip("/") or "/", node.source.folder / path if is_folder and "\0" not in path else None)
+
+
+def set_limit(service: Service, change: SetEnclosure) -> edits.Edit:
+    if change.field == "shared_memory_bytes":
+        return service.set("shm_size", docker_units.size_text(change.value))
+    if change.field == "memory_limit_bytes":
+        paths = [path for path in (_LIMIT, "mem_limit") if service[path]] or ["mem_limit"]
+        return [part for path in paths for part in service.set(path, docker_units.size_text(change.value)) or ()]
+    if change.field == "startup_s":
+        return service.set("healthcheck.start_period", f"{math.ceil(change.value)}s")
+    if requests := _requests(service):
+        return None if requests[0]["device_ids"] else edits.with_value(requests[0], ["count"], change.value)
+    if re.search("rocm|vulkan", service["image"].text):
+        return edits.with_items(
+            service.own, ["devices"], ["/dev/kfd", "/dev/dri"][service["image"].text.count("vulkan") :]
+        )
+    request: edits.Data = {"driver": "nvidia", "count": change.value, "capabilities": ["gpu"]}
+    return None if service["runtime"] else edits.with_items(service.own, _REQUESTS.split("."), [request])
