@@ -73,6 +73,7 @@ class Resizer:
         cards = engine.knobs.cards(server) or builds.reachable(subject.profile, backend, launch.environment)
         self._cards = {id(card) for card in cards}
         self._changes: dict[tuple[Knob, str | bool | None], list[Change] | None] = {}
+        self._writable: dict[tuple[Knob, bool], bool] = {}
         self._values: dict[int, tuple[Launch, Values]] = {}
         self._nearest: Outcome | None = None
 
@@ -226,8 +227,10 @@ class Resizer:
         """Those that differ from the user's, and that the file has a place for."""
         for knob, value in values.items():
             if (knob, value) not in self._changes:
-                changes = self._settings.changes(setting(knob.target, knob.name, value))
-                self._changes[knob, value] = changes if all(map(self._subject.writable, changes or ())) else None
+                changes, kind = self._settings.changes(setting(knob.target, knob.name, value)), (knob, not value)
+                if changes and kind not in self._writable:  # an editor reads the whole file to tell
+                    self._writable[kind] = all(map(self._subject.writable, changes))
+                self._changes[knob, value] = changes if self._writable.get(kind) else None
         return {knob: value for knob, value in values.items() if self._changes[knob, value]}
 
     def _launch(self, values: Values) -> Launch:
