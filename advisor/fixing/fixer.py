@@ -66,9 +66,10 @@ class Fixer:
     def unfixed(self, state: State) -> Iterator[Unfixed]:
         scrubbed = state.validation.secrets.scrubbed
         for place, checked in enumerate(state.validation.servers):
-            for finding in {one.code: one for one in reversed(worth_fixing(checked.findings))}.values():
+            left = worth_fixing(checked.findings)
+            for finding in (one for at, one in enumerate(left) if not (is_sizing(one) and _repeats(one, left[:at]))):
                 obstacle = self._obstacles.get((place, finding.code))
-                why = (obstacle and obstacle()) or f"this needs you: {finding.fix}"
+                why = (obstacle and obstacle()) or f"by hand: {finding.fix}"
                 name, message = scrubbed(checked.server.name), scrubbed(finding.message)
                 yield Unfixed(
                     server=name, code=finding.code, severity=finding.severity, message=message, why=scrubbed(why)
@@ -186,6 +187,11 @@ class Fixer:
             shared = finding.model_copy(update={"code": "shared-gpu"})
             trial = self._sized(trial, place, shared, resizer) or trial
         return trial if trial.badness < state.badness else None
+
+
+def _repeats(finding: Finding, earlier: Sequence[Finding]) -> bool:
+    """As one that is given for card after card does."""
+    return any(one.code == finding.code for one in earlier)
 
 
 def _first_best(trials: Iterator[State], state: State) -> State | None:

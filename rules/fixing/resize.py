@@ -28,6 +28,9 @@ from gpu_advisor.rules.search import CLEARLY_FASTER, USEFUL_CONTEXT, Outcome, as
 from gpu_advisor.rules.workload import Workload
 
 _STEPS_IN_AN_OCTAVE = 8
+_WORTH_MORE_CHANGES = 2
+"""Times the context that shortening it alone would leave."""
+_SLOWEST_TOKENS_PER_S = 1
 
 Cost = Literal["nothing", "accuracy", "anything"]
 
@@ -106,9 +109,8 @@ class Resizer:
             return f"it cannot be sized while {outcome.chosen.refusals[0].code} stands"
         if not self._before.shortage or self._before.shortage.code not in MEMORY_CODES:
             return "no setting keeps all the weights on the cards at this context"
-        fitting = what_would_fit(
-            self._engine, replace(outcome, goal=replace(outcome.goal, profile=self._own_profile()))
-        )
+        goal = replace(outcome.goal, profile=self._own_profile(), offload=True)
+        fitting = what_would_fit(self._engine, replace(outcome, goal=goal))
         return f"no change here makes it fit; these would: {'; '.join(fitting) or 'more cards, or a smaller model'}"
 
     def _is_written(self, role: str) -> bool:
@@ -133,11 +135,13 @@ class Resizer:
         if asked:
             yield self._search(every, context, offload=None)
         if may_shorten:
-            yield self._only_shortened()
-            yield self._search(every, None, offload=None)
-        # It must start, however slowly.
-        yield self._search(own, context, offload=True) if asked else None
-        yield self._search(own, None, offload=True) if may_shorten else None
+            alone, longest = self._only_shortened(), self._search(every, None, offload=None)
+            gains = longest and alone and longest.goal.load.context > _WORTH_MORE_CHANGES * alone.goal.load.context
+            yield longest if gains or not alone else alone
+        for length in [context] * asked + [None] * may_shorten:  # to start slowly is better than not to start
+            found = self._search(own, length, offload=True)
+            speed = found.option.assessment.speed if found else None
+            yield found if speed and speed.decode_tokens_per_s >= _SLOWEST_TOKENS_PER_S else None
 
     def _overgrows(self, option: Option) -> bool:
         """Whether it would take more than its share of a card on which more is free."""
