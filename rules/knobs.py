@@ -28,7 +28,7 @@ class Spelt(NamedTuple):
 
 class Knob(NamedTuple):
     name: str
-    role: Literal["offload", "cache", "context", "other"] = "other"
+    role: Literal["offload", "cache", "context", "share", "other"] = "other"
     target: Target = "flag"
     less_costs: str = ""
     """What a lower number gives up, where the assessment does not show it."""
@@ -49,8 +49,10 @@ class Knobs(Generic[Resolved]):
     """How many requests' contexts the context setting is the sum of."""
     cards: Callable[[Resolved], Sequence[Device]] = lambda _: ()
     """Those that the launch lets the server see. Empty for all that its variables leave."""
-    share: Callable[[Resolved], tuple[str, float] | None] = lambda _: None
-    """The flag that gives it a share of the card for its pool to fill, and that share."""
+    share: Callable[[Resolved], float] = lambda _: 1
+    """Of the card, for a pool to fill: the value that the knob with that role has, or defaults to."""
+    shares_free_memory: bool = False
+    """That is a share of what is free at the start, and not of the whole card."""
 
 
 def variables(*names: str) -> tuple[Knob, ...]:

@@ -12,8 +12,9 @@ from gpu_advisor.fixing.telling import altered
 from gpu_advisor.kernels.errors import AdvisorError
 from gpu_advisor.readers.configs.source import Source
 from gpu_advisor.rules.assessment import Finding
+from gpu_advisor.rules.fixing.graft import Subject
 from gpu_advisor.rules.fixing.priorities import Badness, badness, is_sizing, remedies_for, worth_fixing
-from gpu_advisor.rules.fixing.resize import Cost, Resizer, Subject
+from gpu_advisor.rules.fixing.resize import Cost, Resizer
 from gpu_advisor.rules.fixing.sharing import Member, shared_out
 from gpu_advisor.rules.groups import Card
 from gpu_advisor.rules.proposals import Remedy
@@ -180,10 +181,13 @@ class Fixer:
     def _within(self, state: State, shares: dict[int, dict[Card, int]], finding: Finding) -> State | None:
         trial = state
         for place, share in shares.items():
-            member, machine = self._member(trial, place), trial.validation.servers[place].machine
-            assert machine
-            whole = {(device.gpu.name, device.index): device.vram.free_bytes for device in machine.devices}
-            resizer = Resizer(member.with_free(whole | share), roomier=member.with_free(whole).profile)
+            member = self._member(trial, place)
+            real = {
+                card: max(share[card], free)
+                for card, free in _left_for(trial.validation.servers[place], ()).items()
+                if card in share
+            }
+            resizer = Resizer(member.with_free({**real, **share}), roomier=member.with_free(real).profile)
             shared = finding.model_copy(update={"code": "shared-gpu"})
             trial = self._sized(trial, place, shared, resizer) or trial
         return trial if trial.badness < state.badness else None

@@ -14,7 +14,7 @@ from gpu_advisor.rules.assess import assess
 from gpu_advisor.rules.assessment import Logged, by_severity
 from gpu_advisor.rules.engine import SIZING_CODES
 from gpu_advisor.rules.engines import engine_named
-from gpu_advisor.rules.fixing.resize import Subject
+from gpu_advisor.rules.fixing.graft import Subject
 from gpu_advisor.rules.launch import Launch
 from gpu_advisor.rules.logs import sightings
 from gpu_advisor.rules.logs.diagnosis import Correction, Diagnosis, diagnose, without_failure

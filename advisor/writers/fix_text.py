@@ -40,7 +40,9 @@ def _setting(altered: Altered) -> str:
     if new is None or (new is False and old):
         return f"remove {name}" + (f"{' ' * (not name.endswith('='))}{old}" if isinstance(old, str) else "")
     if old is None or new is True:
-        return f"add {name}" + (f" {new}" if isinstance(new, str) else "" if new else " off")
+        return f"add {name}" + (
+            f"{'=' if name.isupper() else ' '}{new}" if isinstance(new, str) else "" if new else " off"
+        )
     return f"set {name} to {new}" + (f" (was {old})" if isinstance(old, str) and old else "")
 
 

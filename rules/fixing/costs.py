@@ -1,17 +1,16 @@
 """What each change of a resized launch gives up, read from the assessments before and after."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator
 from typing import Any
 
 from gpu_advisor.kernels.sizes import show_bytes
 from gpu_advisor.rules.engine import OFFLOAD_CODES, Engine, Option
 from gpu_advisor.rules.fixing.amend import Settings
+from gpu_advisor.rules.fixing.graft import Values
 from gpu_advisor.rules.knobs import Knob
 from gpu_advisor.rules.proposals import Remedy, remedy, setting
 from gpu_advisor.rules.workload import Workload
 
-Values = Mapping[Knob, str | bool | None]
-"""The settings that differ from the user's."""
 _NOTICED = 0.98
 
 
@@ -19,7 +18,8 @@ def with_costs(engine: Engine[Any], settings: Settings, values: Values, before: 
     """One remedy for each role. A cost that no setting of its role brought about goes with the last."""
     old, new = (engine.load(option.server, Workload()) for option in (before, after))
     shortened, fewer = new.context < old.context, new.concurrency < old.concurrency
-    roles = {knob: "other" if knob.role == "context" and not shortened else knob.role for knob in values}
+    apart = ("offload", "cache", "context") if shortened else ("offload", "cache")
+    roles = {knob: knob.role if knob.role in apart else "other" for knob in values}
     costs = [("offload", cost) for cost in _speed(after)]
     if "cache" in roles.values() and (cost := engine.kv_costs.get(after.kv_type)):
         costs.append(("cache", f"some accuracy: {cost}"))

@@ -9,7 +9,7 @@ from gpu_advisor.kernels.sizes import MIB
 from gpu_advisor.probes.profile import Profile
 from gpu_advisor.rules.assess import assess
 from gpu_advisor.rules.assessment import Assessment
-from gpu_advisor.rules.fixing.resize import Subject, asks_context
+from gpu_advisor.rules.fixing.graft import Subject
 from gpu_advisor.rules.groups import Card
 
 _MARGIN = 768 * MIB
@@ -28,6 +28,7 @@ class Member(NamedTuple):
         own = {
             (held.name, held.index): free[card]
             for card, held in zip(self.cards, self.assessment.memory.devices, strict=False)
+            if card in free
         }
         devices = tuple(
             device.with_free(own.get((device.gpu.name, device.index), device.vram.free_bytes))
@@ -66,7 +67,7 @@ def shared_out(members: Sequence[Member], machine: Profile) -> Sharing | None:
         for card, held in zip(member.cards, alone.memory.devices, strict=False):
             pool = held.kv_bytes + held.recurrent_bytes
             fixed, cache = held.total_bytes - pool + 2 * held.error_bytes + _MARGIN, int(pool * wanted)
-            needs[card].append(_Need(place, fixed, cache, pool - cache, asks_context(subject)))
+            needs[card].append(_Need(place, fixed, cache, pool - cache, subject.asks_context))
     sharing = Sharing([{card: whole[card] for card in member.cards} for member in members], lossless=True)
     for card, own in needs.items():
         if len(own) == 1:

@@ -6,7 +6,7 @@ from gpu_advisor.kernels.formats import FORMATS
 from gpu_advisor.rules.engine import halves
 from gpu_advisor.rules.knobs import Knob, Knobs, Spelt
 from gpu_advisor.rules.launch import Launch
-from gpu_advisor.rules.llama_cpp.flags import flags, spelling
+from gpu_advisor.rules.llama_cpp.flags import flags, program_named, spelling
 from gpu_advisor.rules.llama_cpp.server import Server
 from gpu_advisor.rules.llama_cpp.versions import RELEASES
 
@@ -15,13 +15,13 @@ _PROMPT_SPEED = "some speed on long prompts"
 
 def _spelt(launch: Launch, name: str) -> Spelt | None:
     name = name.replace("_", "-") if name.startswith("--") else name
-    if not (flag := flags().get(name)):
+    program = program_named(launch.program)
+    if not (flag := flags(program).get(name)):
         return None
     version = RELEASES.find(launch.build.version)
-    on, off = (spelling(flag.key, version, on=state) for state in (True, False))
+    on, off = (spelling(flag.key, version, on=state, program=program) for state in (True, False))
     variables = [variable for variable in flag.variables if flag.exists(variable, version) is not False]
-    most = 0 if flag.is_switch(version) else 2 if flag.takes == "pair" else 1
-    return Spelt(flag.key, most, on, off, name in flag.negations, variables)
+    return Spelt(flag.key, flag.values(version), on, off, name in flag.negations, variables)
 
 
 def cache_rank(server: Server, kv_types: Sequence[str]) -> int:

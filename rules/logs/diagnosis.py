@@ -1,18 +1,20 @@
 """A log's failure beside the launch that it came from: the finding, and what the prediction must be corrected by."""
 
 import bisect
+import contextlib
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 
+from gpu_advisor.kernels.errors import AdvisorError
 from gpu_advisor.kernels.sizes import GIB, MIB, round_up, show_bytes
 from gpu_advisor.probes.profile import Profile
 from gpu_advisor.rules import builds
 from gpu_advisor.rules.assess import assess
 from gpu_advisor.rules.assessment import Assessment, DeviceMemory, Finding, Logged, Severity
-from gpu_advisor.rules.engine import CARD_CODES
+from gpu_advisor.rules.engine import CARD_CODES, SIZING_CODES
 from gpu_advisor.rules.engines import engine_named
 from gpu_advisor.rules.fixing.amend import Settings, uses
-from gpu_advisor.rules.fixing.resize import Subject
+from gpu_advisor.rules.fixing.graft import Subject
 from gpu_advisor.rules.launch import Given, Launch, Word
 from gpu_advisor.rules.logs.sightings import Reading, Sighting
 from gpu_advisor.rules.proposals import Proposal, Remedy, Target, container, dropped, flag, remedy, setting
@@ -129,6 +131,8 @@ def diagnose(
     if subject and not seen.retried:
         correction, notes, more = _corrected(seen, subject, guess=not elsewhere and not seen.outlived)
         remedies += more
+    if not foreseen and (other := _other_version(seen, launch)):
+        notes.append(other)
     if elsewhere:
         notes.append(f"the log seems to be of another launch: {elsewhere}")
     elif not (foreseen or notes or seen.outlived) and row.rank == "cause" and code != "log-failure" and subject:
@@ -150,6 +154,16 @@ def diagnose(
     if elsewhere:
         return Diagnosis(failure, tuple(told), correction)
     return Diagnosis(failure, tuple(told), correction, foreseen.code if foreseen else None, (*suspects, *blamed))
+
+
+def _other_version(seen: Sighting, launch: Launch) -> str | None:
+    releases = engine_named(launch.engine).releases
+    if not (logged := seen.versions.get(launch.engine)):
+        return None
+    with contextlib.suppress(AdvisorError):
+        if releases.find(logged).day != (assumed := releases.find(launch.build.version)).day:
+            return f"the log is of {launch.engine} {logged}, not {assumed.name}: give --engine-version {logged}"
+    return None
 
 
 def _told(seen: Sighting) -> str:
@@ -247,14 +261,17 @@ def _corrected(seen: Sighting, subject: Subject, *, guess: bool) -> tuple[Correc
         return Correction(host_bytes=host if short else None), [note] * bool(short), []
     held, notes = _held_by_others(seen, subject)
     correction = Correction(held)
-    if not guess or seen.message.budget or seen.message.code not in CARD_CODES:
+    if guess and seen.message.budget:
+        free = (card.vram.free_bytes / card.vram.total_bytes for card in correction.on(subject.profile).devices)
+        return correction, notes, list(_smaller_share(subject, 0, min(free)))
+    if not guess or seen.message.code not in CARD_CODES:
         return correction, notes, []
     if seen.message.pool:
         lost = _lost_to_pool(seen, lambda lost: under(replace(correction, lost=lost)), subject.profile)
         note = f"the log shows a smaller pool than was estimated, so each card is taken to have {show_bytes(lost)} less"
         return replace(correction, lost=lost), notes + [note] * bool(lost), []
     predicted = under(correction)
-    if _fails(predicted) or not (devices := predicted.memory.devices):
+    if _explains(predicted, held) or not (devices := predicted.memory.devices):
         return correction, notes, []
     fullest = min(devices, key=lambda device: device.free_bytes)
     past = min(max(seen.size() or 0, 2 * _TOLERANCE), int(_MOST_GUESSED_SHARE * fullest.available_bytes))
@@ -269,8 +286,12 @@ def _corrected(seen: Sighting, subject: Subject, *, guess: bool) -> tuple[Correc
     return Correction(held), notes, list(_smaller_share(subject, past / fullest.available_bytes))
 
 
-def _fails(assessment: Assessment) -> bool:
-    return any(finding.code in CARD_CODES and finding.severity == "error" for finding in assessment.findings)
+def _explains(assessment: Assessment, held: Mapping[int, int]) -> bool:
+    """Once the log has shown memory in other hands, any want of room will do."""
+    findings = assessment.findings
+    return any(
+        one.code in SIZING_CODES if held else one.code in CARD_CODES and one.severity == "error" for one in findings
+    )
 
 
 def _held_by_then(device: DeviceMemory, part: str | None) -> int:
@@ -308,23 +329,20 @@ def _held_by_others(seen: Sighting, subject: Subject) -> tuple[dict[int, int], l
 def _lost_to_pool(seen: Sighting, under: Callable[[int], Assessment], profile: Profile) -> int:
     """The least by which the cards must shrink for the pool to be as small as the log's. 0 if no amount does."""
 
-    def is_as_small(lost: int) -> bool:
-        memory = under(lost).memory
-        if seen.pool_bytes is None and seen.pool_tokens is not None:
-            return memory.kv_tokens <= seen.pool_tokens
-        pool = min((held.kv_bytes + held.recurrent_bytes for held in memory.devices), default=0)
-        return pool <= max(0, seen.pool_bytes or 0)
-
+    first = under(0)
+    pool = min((held.kv_bytes + held.recurrent_bytes for held in first.memory.devices), default=0)
+    token_bytes = max(1, pool / max(first.memory.kv_tokens, first.workload.context))  # it is shown with one request's
     if seen.message.pool == "short" and seen.pool_bytes is None and seen.pool_tokens is None:
         return 0
+    tokens = (seen.pool_tokens or 0) if seen.pool_bytes is None else max(0, seen.pool_bytes) / token_bytes
     steps = range(0, min(card.vram.total_bytes for card in profile.devices), _STEP)
-    lost = bisect.bisect_left(steps, True, key=is_as_small)
+    lost = bisect.bisect_left(steps, True, key=lambda lost: under(lost).memory.kv_tokens <= tokens)
     return steps[lost] - min(0, seen.pool_bytes or 0) if 0 < lost < len(steps) else 0
 
 
-def _smaller_share(subject: Subject, short: float) -> Iterator[Remedy]:
+def _smaller_share(subject: Subject, short: float, most: float = 1) -> Iterator[Remedy]:
     """A pool that takes what is left shrinks with the card, so a smaller card alone asks for no change."""
     engine = engine_named(subject.launch.engine)
-    if share := engine.knobs.share(engine.resolve(subject.model, subject.profile, subject.launch)):
-        name, value = share
-        yield remedy(flag(name, f"{value - max(_LEAST_SHARE_STEP, short):.2f}"), gives_up="part of the cache")
+    for knob in (knob for knob in engine.knobs.sizing if knob.role == "share"):
+        share = min(most, engine.knobs.share(engine.resolve(subject.model, subject.profile, subject.launch)))
+        yield remedy(flag(knob.name, f"{share - max(_LEAST_SHARE_STEP, short):.2f}"), gives_up="part of the cache")

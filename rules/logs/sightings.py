@@ -57,6 +57,8 @@ class Sighting:
     retried: bool = False
     free: Mapping[int | None, Free] = field(default_factory=dict)
     """By the server's number for the card."""
+    versions: Mapping[str, str] = field(default_factory=dict)
+    """By engine."""
     pool_bytes: int | None = None
     pool_tokens: int | None = None
 
@@ -129,6 +131,11 @@ def read(text: str) -> Reading:
         serving=any(begin <= at < match.start() for at in ready),
         outlived=any(at > match.start() for at in ready),
         retried=any(_matches(_table()["retries"], text, match.start(), match.end() + _AFTER)),
+        versions={
+            engine: row["prefix"] + found["number"]
+            for engine, row in _table()["versions"].items()
+            for found in _matches(row["patterns"], text, 0, end)
+        },
         free=_free(text, begin, end),
         pool_bytes=min((_bytes(one["size"]) for one in pools if one.lastgroup == "size"), default=None),
         pool_tokens=min((int(one["tokens"]) for one in pools if one.lastgroup == "tokens"), default=None),

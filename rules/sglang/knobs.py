@@ -14,13 +14,15 @@ _KNOBS = (
     *variables("SGLANG_PP_LAYER_PARTITION"),
     Knob("--dtype"),
     Knob("--max-running-requests", less_costs=SEQUENCES, usual=256),
-    Knob("--max-mamba-cache-size", less_costs="all but {value} state slots, of which a request takes several", usual=256),
+    Knob(
+        "--max-mamba-cache-size", less_costs="all but {value} state slots, of which a request takes several", usual=256
+    ),
     Knob("--chunked-prefill-size", less_costs=PROMPT_SPEED, usual=8192),
     Knob("--cuda-graph-max-bs-decode", less_costs=GRAPHS, usual=256),
     Knob("--cuda-graph-max-bs", less_costs=GRAPHS, usual=256),
     Knob("--max-total-tokens"),
-    Knob("--mem-fraction-static"),
+    Knob("--mem-fraction-static", "share"),
 )
 SIZING: Knobs[SglangServer] = Knobs(
-    sizing=_KNOBS, share=lambda server: ("--mem-fraction-static", static_fraction(server.setup))
+    sizing=_KNOBS, share=lambda server: static_fraction(server.setup), shares_free_memory=True
 )

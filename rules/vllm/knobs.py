@@ -22,8 +22,6 @@ _KNOBS = (
     Knob("--block-size"),
     Knob("--num-gpu-blocks-override"),
     Knob("--kv-cache-memory-bytes"),
-    Knob("--gpu-memory-utilization"),
+    Knob("--gpu-memory-utilization", "share"),
 )
-SIZING: Knobs[VllmServer] = Knobs(
-    sizing=_KNOBS, share=lambda server: ("--gpu-memory-utilization", server.setup.utilisation)
-)
+SIZING: Knobs[VllmServer] = Knobs(sizing=_KNOBS, share=lambda server: server.setup.utilisation)
