@@ -1,19 +1,18 @@
 """The checks that vLLM and SGLang have in common, and the parts of those that each words for itself."""
 
-import difflib
 from collections.abc import Iterator
 from datetime import timedelta
 
 from gpu_advisor.kernels.gpu import Gpu
 from gpu_advisor.kernels.sizes import MIB, show_bytes
+from gpu_advisor.rules import containers
 from gpu_advisor.rules.engine import Case, Checks, Problem
 from gpu_advisor.rules.launch import Span
-from gpu_advisor.rules.paged import divisibility
-from gpu_advisor.rules.paged.flags import flags, meant_by
 from gpu_advisor.rules.paged.layouts import needs_remote_code
 from gpu_advisor.rules.paged.precision import has_bf16, has_fp8
 from gpu_advisor.rules.paged.server import AnyServer, Setup
 from gpu_advisor.rules.paged.settings import Settings
+from gpu_advisor.rules.proposals import Remedy, flag, remedy
 
 check: Checks[AnyServer] = Checks()
 
@@ -21,6 +20,7 @@ LOAD_MARGIN = 256 * MIB
 """Assumed: the allocator fragments under load."""
 _PREVIEW = timedelta(days=31)
 """How long before a release its nightly and model-specific builds are about."""
+_SPECULATION_KEYS = ("speculative-config", "spec-method", "spec-tokens", "speculative-algorithm")
 _LOADERS = {
     "awq": ("awq", "awq_marlin", "auto_awq", "moe_wna16", "humming"),
     "gptq": ("gptq", "gptq_marlin", "auto_gptq", "marlin", "moe_wna16", "humming"),
@@ -29,60 +29,30 @@ _LOADERS = {
 """What --quantization may say of a checkpoint of each method."""
 
 
-def shortage(setup: Setup, message: str, fix: str, span: Span | None, *, certain: bool) -> Problem:
+def shortage(setup: Setup, message: str, fix: str, span: Span | None, *remedies: Remedy, certain: bool) -> Problem:
     certain = certain and not setup.settings.is_open
-    return Problem("error" if certain else "warning", message, fix, span, uncertain=not certain)
+    span = span or setup.settings.model_span
+    return Problem("error" if certain else "warning", message, fix, span, not certain, remedies)
 
 
-@check
-def unknown_flag(case: Case[AnyServer]) -> Iterator[Problem]:
-    """The server stops at a flag that it does not know, with `unrecognized arguments` or `ambiguous option`.
-
-    Any prefix that only one flag begins with will do, so a short form can stop working when a release adds a flag.
-    """
-    settings: Settings = case.server.setup.settings
-    for word in settings.unknown_flags:
-        doubtful = not settings.syntax.complete and word.text not in flags(settings.syntax)
-        message, fix = _unknown(settings, word.text)
-        yield Problem("warning" if doubtful else "error", message, fix, word.span, uncertain=doubtful)
+def refusal(message: str, fix: str, span: Span | None, *remedies: Remedy) -> Problem:
+    return Problem("error", message, fix, span, remedies=remedies)
 
 
-def _unknown(settings: Settings, name: str) -> tuple[str, str]:
-    title, version = settings.syntax.title, settings.version
-    if not name:
-        return "this word follows no flag that takes a value", "remove it, or quote a value that has spaces"
-    if flag := flags(settings.syntax).get(name):
-        if flag.before and version.since(flag.before):
-            fix = f"use {flag.replaced_by}" if flag.replaced_by else "remove it"
-            return f"{name} was removed in {title} {flag.before}", fix
-        return f"{name} came with {title} {flag.since}, and this is {version.name}", "remove it, or upgrade"
-    if meant := meant_by(name, settings.known):
-        return f"{name} is ambiguous", f"write it out: {', '.join(meant[:4])}"
-    near = difflib.get_close_matches(name.lower()[:80], settings.known, n=1)
-    return f"{title} {version.name} has no flag {name}", f"did you mean {near[0]}?" if near else "see its --help"
-
-
-@check
-def invalid_value(case: Case[AnyServer]) -> Iterator[Problem]:
-    """The server refuses a value as it parses its arguments, or as it builds its config from them."""
-    yield from case.server.setup.settings.faults
-
-
-@check
-def config_ignored(case: Case[AnyServer]) -> Iterator[Problem]:
-    """--config=FILE parses, but the file is read only where its name is a word of its own."""
-    if word := case.server.setup.settings.ignored_config:
-        yield Problem("warning", "the server ignores --config=FILE", "put a space in place of the =", word.span)
+def setting(name: str, value: object, gives_up: str = "") -> Remedy:
+    return remedy(flag(name, value), gives_up=gives_up)
 
 
 @check
 def not_modelled(case: Case[AnyServer]) -> Iterator[Problem]:
-    """The launch uses something that gpu-advisor cannot size, so the figures leave it out."""
+    """The launch uses something that gpu-advisor cannot size, so the figures leave it out.
+
+    Source: docs/vllm-sglang.md, under Not counted.
+    """
     setup: Setup = case.server.setup
     settings = setup.settings
     found = [(f"{word.text} is not counted", word.span) for word in setup.uncounted]
-    found += [(f"the value of {word.text} is not known", word.span) for word in settings.unknown_values]
-    if "config" in settings.given:
+    if settings.hides_config:
         found.append(("the settings in the --config file are not counted", settings.span("config")))
     for message, span in found:
         yield Problem("warning", message, "read the sizes in the server's log", span, uncertain=True)
@@ -93,12 +63,19 @@ def unsupported_gpu(case: Case[AnyServer]) -> Iterator[Problem]:
     """The engine has no kernels for this card, and stops with `no kernel image is available`.
 
     The published wheels and images leave out Pascal, and since CUDA 13 Volta too. On AMD they cover a few targets.
+
+    Source: the targets in each release's wheels and Dockerfiles.
     """
     setup: Setup = case.server.setup
     title, targets = setup.settings.syntax.title, case.launch.build.targets
     if not setup.visible:
+        if containers.image_reaches_no_card(case) or containers.gpus_given(case.launch) == 0:
+            return  # each has a finding of its own
+        hiding = (word.span for name, word in case.launch.env.items() if name.endswith("_VISIBLE_DEVICES"))
         message = f"{title} finds no card: it runs on CUDA or ROCm, on those that the visibility variables leave"
-        yield Problem("error", message, "check the variables and --engine-backend, or use llama.cpp")
+        yield Problem(
+            "error", message, "check the variables and --engine-backend, or use llama.cpp", next(hiding, None)
+        )
         return
     for gpu in {device.gpu.arch: device.gpu for device in setup.cards}.values():
         message = f"{title} {setup.settings.version.name} is not built for the {gpu.name} ({gpu.arch})"
@@ -117,6 +94,8 @@ def architecture_too_new(case: Case[AnyServer]) -> Iterator[Problem]:
     """The release is older than its code for this model, and stops with `architectures are not supported`.
 
     A build from shortly before that release may have the code, and plain attention may run through Transformers.
+
+    Source: the model files in each release's wheel.
     """
     setup: Setup = case.server.setup
     model, title, version = case.model, setup.settings.syntax.title, setup.settings.version
@@ -133,6 +112,8 @@ def remote_code(case: Case[AnyServer]) -> Iterator[Problem]:
     """The model's tokenizer is Python code in its own repository, which is loaded only with --trust-remote-code.
 
     That code then runs with the server's rights.
+
+    Source: the auto_map in the model's tokenizer_config.json.
     """
     settings: Settings = case.server.setup.settings
     if not needs_remote_code(case.model):
@@ -154,6 +135,8 @@ def unsupported_quantisation(case: Case[AnyServer]) -> Iterator[Problem]:
     """The engine has no kernel for these weights on this card, or --quantization contradicts the checkpoint.
 
     Cards without FP8 or FP4 arithmetic run such weights through Marlin, which each release has brought to older cards.
+
+    Source: get_min_capability in each engine's layers/quantization/.
     """
     setup: Setup = case.server.setup
     settings, precision, checkpoint = setup.settings, setup.precision, case.model.checkpoint
@@ -174,7 +157,8 @@ def unsupported_quantisation(case: Case[AnyServer]) -> Iterator[Problem]:
     if asked and method in _LOADERS and asked not in _LOADERS[method]:
         # Where the type was only named to us, the real checkpoint may be of another method.
         message, named = f"--quantization {asked} does not match the checkpoint's {method}", case.model.weights_asked
-        yield Problem("note" if named else "error", message, "remove the flag: the checkpoint names its method", span)
+        fix, remedies = "remove the flag: the checkpoint names its method", (setting("--quantization", None),)
+        yield Problem("note" if named else "error", message, fix, span, remedies=remedies)
     elif asked and not method and not precision.type and asked != "unquant":
         message = f"--quantization {asked} needs a checkpoint of that kind, and this one is sized as unquantised"
         yield Problem("warning", message, "remove the flag, or give --weights", span, uncertain=True)
@@ -185,6 +169,8 @@ def weights_widened(case: Case[AnyServer]) -> Iterator[Problem]:
     """In float32 the 16-bit weights and the cache take twice their size.
 
     It is the only choice for a model that overflows float16, such as Gemma, on a card without bfloat16.
+
+    Source: vLLM's config/model.py.
     """
     setup: Setup = case.server.setup
     if setup.dtype == "f32" and case.model.checkpoint.dtype != "f32":
@@ -200,16 +186,21 @@ def context_over_limit(case: Case[AnyServer]) -> Iterator[Problem]:
 
     A model card's longer figure usually needs YaRN, which the config leaves off. It also rejects each request that is
     longer than the context that it was started with.
+
+    Source: vLLM's config/model.py and SGLang's configs/model_config.py.
     """
     setup: Setup = case.server.setup
-    span = setup.settings.span("max-model-len", "context-length")
+    key = "max-model-len" if setup.settings.has("max-model-len") else "context-length"
+    span = setup.settings.span(key)
     if setup.most_context and setup.context > setup.most_context:
         message = f"the config allows {setup.most_context:,} tokens, not {setup.context:,}"
         fix = f"ask for {setup.most_context}, or override the config's RoPE scaling and max_position_embeddings"
-        yield Problem("error", message, fix, span)
+        cut = setting(f"--{key}", setup.most_context, f"requests of more than {setup.most_context:,} tokens")
+        yield refusal(message, fix, span, cut)
     elif case.load.context > max(2, setup.context):
         message = f"requests of {case.load.context:,} tokens are rejected: the server's limit is {setup.context:,}"
-        yield Problem("error", message, f"start it with a context of {case.load.context}", span)
+        longer = setting(f"--{key}", case.load.context)
+        yield refusal(message, f"start it with a context of {case.load.context}", span, longer)
 
 
 @check
@@ -217,6 +208,8 @@ def requests_queue(case: Case[AnyServer]) -> Iterator[Problem]:
     """Not all of the concurrent requests can run at once.
 
     The rest wait. A request that was admitted and then finds no page is preempted, and its prompt is computed again.
+
+    Source: vLLM's v1/core/sched/scheduler.py and SGLang's managers/scheduler.py.
     """
     server, load = case.server, case.load
     setup: Setup = server.setup
@@ -226,12 +219,17 @@ def requests_queue(case: Case[AnyServer]) -> Iterator[Problem]:
         plain = any(kernel.kv_type.family == "plain" for kernel in setup.kernels.values())
         room = f"a shorter context{', an 8-bit cache' * plain} or more cards"
         fix = "raise the limit on running requests" if capped else room
-        yield Problem("warning", message, fix, setup.settings.span("max-num-seqs", "max-running-requests"))
+        key = "max-num-seqs" if setup.settings.has("max-num-seqs") else "max-running-requests"
+        remedies = (setting(f"--{key}", load.concurrency),) * capped
+        yield Problem("warning", message, fix, setup.settings.span(key), remedies=remedies)
 
 
 @check
 def layers_on_host(case: Case[AnyServer]) -> Iterator[Problem]:
-    """--cpu-offload-gb keeps weights in host memory, and every step reads them over the bus."""
+    """--cpu-offload-gb keeps weights in host memory, and every step reads them over the bus.
+
+    Source: vLLM's config/offload.py and SGLang's server_args.py.
+    """
     setup: Setup = case.server.setup
     if offloaded := setup.offloaded(0):
         message = f"each card reads {show_bytes(offloaded)} of its weights from host memory"
@@ -240,12 +238,16 @@ def layers_on_host(case: Case[AnyServer]) -> Iterator[Problem]:
 
 @check
 def no_draft_block(case: Case[AnyServer]) -> Iterator[Problem]:
-    """Multi-token prediction needs a model that was trained with such a block, and a checkpoint that kept it."""
+    """Multi-token prediction needs a model that was trained with such a block, and a checkpoint that kept it.
+
+    Source: vLLM's config/speculative.py, and num_nextn_predict_layers in the model's config.
+    """
     setup: Setup = case.server.setup
     if setup.drafter and not setup.drafter.layers:
-        span = setup.settings.span("speculative-config", "spec-method", "speculative-algorithm")
+        keys = [key for key in _SPECULATION_KEYS if key in setup.settings.given]
+        off = remedy(*(flag(f"--{key}", None) for key in keys), gives_up="speculative decoding")
         message = f"{case.model.name} has no MTP block to draft with"
-        yield Problem("error", message, "turn speculation off, or name a draft model", span)
+        yield refusal(message, "turn speculation off, or name a draft model", setup.settings.span(*keys), off)
 
 
 def half_only(setup: Setup) -> Iterator[Problem]:
@@ -255,18 +257,8 @@ def half_only(setup: Setup) -> Iterator[Problem]:
     # Weights that were only named to us say nothing of the real checkpoint's dtype.
     known = (settings.text("dtype") or "auto") != "auto" or not setup.model.weights_asked
     if first_kernels and known and setup.dtype == "bf16":
-        yield Problem("error", f"the {method} kernels take no bfloat16", "--dtype float16", settings.span("dtype"))
-
-
-def split_problems(setup: Setup, own_faults: list[str], keys: tuple[str, ...]) -> Iterator[Problem]:
-    parallel, span = setup.parallel, setup.settings.span(*keys)
-    for fault in (*divisibility.faults(setup.census, parallel)[:1], *own_faults):
-        sizes = (n for n in range(1, 17) if not divisibility.faults(setup.census, type(parallel)(n, expert_ranks=n)))
-        fix = f"tensor parallelism of {', '.join(map(str, sizes))} works, and a pipeline takes any number of cards"
-        yield Problem("error", fault, fix + ("; or deal out whole experts" if "an expert" in fault else ""), span)
-    if 0 < len(setup.visible) < parallel.ranks_per_node:
-        message = f"{parallel.ranks_per_node} ranks need a card each, and the server sees {len(setup.visible)}"
-        yield Problem("error", message, "lower the parallel sizes, or add nodes with --nnodes", span)
+        span, halved = settings.span("dtype", "quantization"), setting("--dtype", "float16")
+        yield refusal(f"the {method} kernels take no bfloat16", "--dtype float16", span, halved)
 
 
 def overflow(server: AnyServer, fix: str, span: Span | None) -> Iterator[Problem]:

@@ -2,7 +2,8 @@
 
 from typing import Any
 
-from gpu_advisor.rules.paged import memory, speed
+from gpu_advisor.rules.engine import Checks
+from gpu_advisor.rules.paged import advice, checks, memory, speed, spelling, variables
 
 SHARED: dict[str, Any] = {
     "devices": lambda server: server.setup.cards,
@@ -13,4 +14,9 @@ SHARED: dict[str, Any] = {
     "cache_formats": memory.cache_formats,
     "speed": speed.speed,
     "attention": speed.describe_attention,
+    "advice": (advice.check,),
 }
+
+
+def with_shared(*own: Checks[Any]) -> tuple[Checks[Any], ...]:
+    return checks.check, *own, variables.check, spelling.check

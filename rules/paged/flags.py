@@ -2,24 +2,50 @@
 
 import functools
 import tomllib
-from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Literal, NamedTuple
+from typing import TYPE_CHECKING, Any, Literal, NamedTuple
 
 from gpu_advisor.rules.versions import Version
+
+if TYPE_CHECKING:
+    from gpu_advisor.rules.paged.arguments import Arguments
+
+Kind = Literal["integer", "number", "size", "json", "text", "list", "any", "maybe"]
 
 
 class Flag(NamedTuple):
     key: str
     """The long name, without its dashes."""
     aliases: Sequence[str] = ()
-    takes: Literal["integer", "number", "text", "list", "any", "maybe"] | None = None
+    takes: Kind | None = None
     """None for a switch. A list takes the words up to the next flag; "any" may have none, and "maybe" one or none."""
+    each: Kind | None = None
+    """Of a list's words."""
+    optional: bool = False
+    """None, or an empty word, leaves it unset."""
+    vocabulary: Literal["choices", "names", "keys"] | None = None
+    """What vocabularies.toml lists for it: the parser's choices, the names in a registry, or a JSON object's keys."""
+    folds: bool = False
+    """Neither case nor the kind of dash matters in its value."""
+    typed_since: str | None = None
+    """Before that, it took other forms too."""
     negatable: bool = False
+    repeats: bool = False
+    """Each use adds to the earlier ones."""
+    only_serve: bool = False
+    """The `serve` command takes it out before the server's parser runs."""
     since: str | None = None
+    idle_since: str | None = None
+    """From then on it parses, and does nothing."""
     before: str | None = None
+    stub: bool = False
+    """After its removal the parser knows it only to refuse it, so it still makes a prefix ambiguous."""
+    becomes: Sequence[str] = ()
+    """After its removal: its new name, or a switch's successors, in which {key} is that flag's value."""
     replaced_by: str | None = None
+    """In words, where there is no such rule."""
 
 
 class Spelling(NamedTuple):
@@ -30,28 +56,53 @@ class Spelling(NamedTuple):
 @dataclass(frozen=True, eq=False)
 class Syntax:
     title: str
-    tables: tuple[Path, ...]
+    folder: Path
+    """It holds flags.toml, vocabularies.toml and variables.toml."""
+    prefix: str
+    """Of its variables."""
     suffixes: Mapping[str, int]
     """Of a size. Only the decimal ones may follow a fraction."""
+    true_words: tuple[str, ...]
+    takes_model: Callable[["Arguments", bool], bool]
+    """Whether a word that follows no flag names the model, given whether it is the first."""
+    peculiarities: Callable[["Arguments"], None] = lambda _: None
+    """Notes the faults that its parser finds beyond argparse's own."""
+    foreign: Mapping[str, str] = field(default_factory=dict)
+    """Its own flags, by what other engines call them."""
     flexible: bool = False
     """Underscores stand for dashes, and --flag.key sets one key of a JSON value."""
     inverses_since: str | None = None
     """From this version on, --enable-x has the inverse --disable-x, and the other way round."""
-    complete: bool = True
-    """False where the engine has flags that the tables lack."""
+    additions: Path | None = None
+    """A fork's own flags, as far as they are known."""
+
+    @property
+    def complete(self) -> bool:
+        return not self.additions
+
+
+@functools.cache
+def read_table(path: Path) -> dict[str, Any]:
+    return tomllib.loads(path.read_text("utf-8"))
 
 
 @functools.cache
 def flags(syntax: Syntax) -> dict[str, Flag]:
     """Those of every version, by each of their names."""
-    tables = (tomllib.loads(path.read_text("utf-8")) for path in syntax.tables)
+    tables = map(read_table, filter(None, (syntax.folder / "flags.toml", syntax.additions)))
     rows = [Flag(key, **row) for table in tables for key, row in table.items()]
     return {name: flag for flag in rows for name in (f"--{flag.key}", *flag.aliases)}
 
 
+def vocabulary(syntax: Syntax, flag: Flag) -> Mapping[str, str]:
+    """Its history, as `history.words_at` reads it."""
+    history: Mapping[str, str] = read_table(syntax.folder / "vocabularies.toml")[flag.key] if flag.vocabulary else {}
+    return history
+
+
 @functools.cache
 def spellings(syntax: Syntax, version: Version) -> dict[str, Spelling]:
-    live = {name: flag for name, flag in flags(syntax).items() if version.within(flag.since, flag.before)}
+    live = {name: flag for name, flag in flags(syntax).items() if _parsed(flag, version)}
     inverses = bool(syntax.inverses_since and version.since(syntax.inverses_since))
     negations = {
         negation: Spelling(flag, negates=True)
@@ -60,6 +111,10 @@ def spellings(syntax: Syntax, version: Version) -> dict[str, Spelling]:
         for negation in _negations(name, inverses=inverses)
     }
     return negations | {name: Spelling(flag) for name, flag in live.items()}
+
+
+def _parsed(flag: Flag, version: Version) -> bool:
+    return version.within(flag.since, None if flag.stub else flag.before)
 
 
 def _negations(name: str, *, inverses: bool) -> Iterator[str]:
@@ -73,5 +128,4 @@ def meant_by(name: str, known: Mapping[str, Spelling]) -> list[str]:
     """The spellings that a name may stand for: itself, or those that it begins. More than one is an error."""
     if name in known:
         return [name]
-    begun = {(found.flag.key, found.negates): full for full, found in known.items() if full.startswith(name)}
-    return sorted(begun.values()) if name.startswith("--") and name != "--" else []
+    return sorted(full for full in known if full.startswith(name)) if name.strip("-") else []

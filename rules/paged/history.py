@@ -21,3 +21,19 @@ def first_releases(releases: Releases, added: Mapping[str, str]) -> dict[str, Ve
 def in_force(changes: Mapping[str, Mapping[str, Any]], version: Version) -> dict[str, Any]:
     """The last value that each trait was given up to this version."""
     return {name: value for since, change in changes.items() if version.since(since) for name, value in change.items()}
+
+
+def words_at(history: Mapping[str, str], version: Version) -> set[str] | None:
+    """From the words that each release added, and with a dash, removed. None before the first of them."""
+    reached = [line for since, line in history.items() if version.since(since)]
+    words: set[str] = set()
+    for word in " ".join(reached).split():
+        (words.discard if word.startswith("-") else words.add)(word.removeprefix("-"))
+    return words if reached else None
+
+
+def changed(history: Mapping[str, str], word: str, version: Version) -> str | None:
+    """Why a version lacks a word that another has: "was removed in 0.20" or "came with 0.20"."""
+    removed = [since for since, line in history.items() if f"-{word}" in line.split() and version.since(since)]
+    added = [since for since, line in history.items() if word in line.split() and not version.since(since)]
+    return f"was removed in {removed[-1]}" if removed else f"came with {added[0]}" if added else None

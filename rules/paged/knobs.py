@@ -25,7 +25,10 @@ def knobs_of(settings_of: Callable[[Launch], Settings], sizing: Knobs[Any]) -> K
         flag, negates = bare.known[meant[0]] if len(meant) == 1 else (old, False)
         if not flag:
             return None
-        on, off = (full if full in bare.known else None for full in (f"--{flag.key}", f"--no-{flag.key}"))
+        on, off = (
+            full if full in bare.known and bare.has(flag.key) else None
+            for full in (f"--{flag.key}", f"--no-{flag.key}")
+        )
         return Spelt(flag.key, ANY_NUMBER if flag.takes in ("list", "any") else int(bool(flag.takes)), on, off, negates)
 
     return replace(sizing, spelt=spelt, cache_rank=_cache_rank, cards=lambda server: server.setup.visible)

@@ -18,6 +18,7 @@ def memory(server: AnyServer) -> Memory:
         DeviceMemory(
             name=device.gpu.name,
             node=node,
+            index=device.index,
             weights_bytes=budget.weights,
             kv_bytes=held[stage][0],
             recurrent_bytes=held[stage][1],

@@ -4,6 +4,7 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 from gpu_advisor.kernels.sizes import ceil_div
+from gpu_advisor.rules import proposals
 from gpu_advisor.rules.model import Attention
 from gpu_advisor.rules.paged.settings import Settings
 
@@ -69,5 +70,6 @@ def partition(settings: Settings, variable: str, stages: int, layers: int) -> tu
     if len(sizes) == stages and sum(sizes) == layers and all(sizes):
         return sizes
     message = f"{variable} must deal {layers} layers to {stages} stages"
-    settings.fault(message, "correct it, or unset it", settings.launch.env[variable].span)
+    unset = proposals.remedy(proposals.variable(variable, None), gives_up="the uneven stages")
+    settings.fault(message, "correct it, or unset it", settings.launch.env[variable].span, unset)
     return ()

@@ -9,7 +9,7 @@ from gpu_advisor.kernels.gpu import Gpu
 from gpu_advisor.kernels.sizes import ceil_div
 from gpu_advisor.probes.profile import Device, Profile
 from gpu_advisor.rules import hardware
-from gpu_advisor.rules.launch import Word
+from gpu_advisor.rules.launch import Span, Word
 from gpu_advisor.rules.model import Attention, Dtype, Layer, Model, Recurrent
 from gpu_advisor.rules.paged import shards
 from gpu_advisor.rules.paged.kv_types import Kernel
@@ -47,6 +47,8 @@ class SplitKnob(NamedTuple):
 
     name: str
     default: int
+    given: int | None = None
+    span: Span | None = None
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -1,13 +1,14 @@
 """SGLang's server."""
 
 from gpu_advisor.rules.engine import Engine
-from gpu_advisor.rules.paged import checks as shared
-from gpu_advisor.rules.paged import kv_types, layouts
-from gpu_advisor.rules.paged.engine import SHARED
+from gpu_advisor.rules.paged import kv_types, layouts, serving
+from gpu_advisor.rules.paged.engine import SHARED, with_shared
 from gpu_advisor.rules.paged.knobs import knobs_of
-from gpu_advisor.rules.sglang import budget, candidates, checks, choices, resolve
+from gpu_advisor.rules.sglang import budget, candidates, checks, choices, combinations, resolve
 from gpu_advisor.rules.sglang.knobs import SIZING
 from gpu_advisor.rules.sglang.releases import RELEASES
+
+_PORT = 30000
 
 SGLANG: Engine[budget.SglangServer] = Engine(
     name="sglang",
@@ -17,14 +18,16 @@ SGLANG: Engine[budget.SglangServer] = Engine(
     companions_of=lambda launch: resolve.companions_of(resolve.settings_of(launch)),
     resolve=lambda model, profile, launch: budget.sized(resolve.set_up(model, profile, resolve.settings_of(launch))),
     **SHARED,
-    checks=(shared.check, checks.check),
+    checks=with_shared(checks.check, combinations.check),
     kv_types=("auto", "fp8_e4m3"),
     kv_costs={"fp8_e4m3": kv_types.FP8_COST},
     candidates=candidates.candidates,
     offloaded=candidates.offloaded,
     choices=choices.choices,
     knobs=knobs_of(resolve.settings_of, SIZING),
-    port=30000,
+    port=_PORT,
+    listener=lambda server: serving.listener(server.setup, "127.0.0.1", _PORT),
+    shared_memory=lambda server: serving.shared_memory(server.setup),
     other_nodes=layouts.other_nodes,
     key_flag="--api-key",
 )

@@ -2,10 +2,8 @@
 
 import functools
 import math
-from pathlib import Path
 from typing import Literal, NamedTuple
 
-from gpu_advisor.rules.paged.flags import Syntax
 from gpu_advisor.rules.paged.history import dated, first_releases, in_force
 from gpu_advisor.rules.paged.precision import Need
 from gpu_advisor.rules.paged.server import Code
@@ -19,14 +17,6 @@ _DAYS = """
 0.5.19 2026-09-04   0.5.20 2026-09-18   0.5.21 2026-10-01   0.5.22 2026-10-16   0.5.23 2026-10-30   1.0 2026-12-19
 """
 RELEASES = Releases(dated(_DAYS))
-
-_UNITS = ("k", "M", "G", "T")
-SYNTAX = Syntax(
-    "SGLang",
-    (Path(__file__).with_name("flags.toml"),),
-    suffixes={unit: 1000**power for power, unit in enumerate(_UNITS, 1)}
-    | {f"{unit.upper()}i": 1024**power for power, unit in enumerate(_UNITS, 1)},
-)
 
 _ADDED_MODELS = {
     "0.4.6": "qwen3 qwen3_moe",

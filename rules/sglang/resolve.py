@@ -16,8 +16,9 @@ from gpu_advisor.rules.paged.settings import Settings
 from gpu_advisor.rules.paged.shards import Census
 from gpu_advisor.rules.sglang import backends
 from gpu_advisor.rules.sglang.backends import KV_TYPES, LIMITS
-from gpu_advisor.rules.sglang.releases import CODE, NEEDS, RELEASES, SYNTAX, Traits, traits
+from gpu_advisor.rules.sglang.releases import CODE, NEEDS, RELEASES, Traits, traits
 from gpu_advisor.rules.sglang.setup import SglangSetup
+from gpu_advisor.rules.sglang.syntax import SYNTAX
 from gpu_advisor.rules.workload import MOST_DRAFTED, MOST_TOKENS
 
 _MOST_RUNNING, _MOST_RUNNING_WITH_DRAFTS = 2048, 48
@@ -46,9 +47,8 @@ def settings_of(launch: Launch) -> Settings:
 
 
 def model_of(settings: Settings) -> str | None:
-    return (
-        settings.positional.text if settings.positional and settings.positional.known else settings.text("model-path")
-    )
+    word = settings.word("model-path") or settings.positional
+    return word.text if word and word.known else None
 
 
 def companions_of(settings: Settings) -> dict[str, str]:
@@ -59,8 +59,6 @@ def companions_of(settings: Settings) -> dict[str, str]:
 def set_up(model: Model, profile: Profile, settings: Settings) -> SglangSetup:
     version, census = settings.version, shards.census(model)
     release = traits(version)
-    if not (settings.positional or "model-path" in settings.given or settings.is_open):
-        settings.fault("the command names no model", "add --model-path", None)
     first, step = settings.integer("base-gpu-id", 0, least=0), settings.integer("gpu-id-step", 1)
     visible = builds.native_cards(profile, settings.launch.build, settings.visibility())[first::step]
     gpu = (visible or profile.devices)[0].gpu
@@ -109,7 +107,7 @@ def set_up(model: Model, profile: Profile, settings: Settings) -> SglangSetup:
         parallel=parallel,
         precision=numbers,
         kernels={shape: backends.kernel(backend, gpu, shape, kv_type) for shape in shapes},
-        context=settings.integer("context-length", most, most=MOST_TOKENS, size=True),
+        context=settings.integer("context-length", most, most=MOST_TOKENS),
         most_context=None if settings.enabled("SGLANG_ALLOW_OVERWRITE_LONGER_CONTEXT_LEN") else most,
         sequences=sequences,
         step_tokens=chunk,
@@ -127,7 +125,7 @@ def set_up(model: Model, profile: Profile, settings: Settings) -> SglangSetup:
         backend=backend,
         page=page if not pages or page in pages else pages[0],
         prefill_graphs=prefill_graphs,
-        most_tokens=settings.integer("max-total-tokens", 0, size=True) or None,
+        most_tokens=settings.integer("max-total-tokens", 0) or None,
         window_ratio=_window_ratio(census, settings, release, backend),
         state_dtype=DTYPES.get(state) or model.checkpoint.state_dtype or "f32",
         state_ratio=settings.number("mamba-full-memory-ratio", 0.9),
@@ -172,9 +170,9 @@ def _batch(
     """The tokens in a chunk, and the requests in the largest graph."""
     size = min(card.vram.total_bytes for card in cards) / GIB
     tier = next(tier for tier in release.tiers if size < tier.below_gib)
-    chunk = settings.integer("chunked-prefill-size", tier.chunk, least=-1, most=MOST_TOKENS, size=True)
+    chunk = settings.integer("chunked-prefill-size", tier.chunk, least=-1, most=MOST_TOKENS)
     if chunk < 1:
-        chunk = settings.integer("max-prefill-tokens", 16384, most=MOST_TOKENS, size=True)
+        chunk = settings.integer("max-prefill-tokens", 16384, most=MOST_TOKENS)
     graph = tier.graph_requests if parallel.tensor < 4 else tier.wide_graph_requests
     if running:
         graph = running if release.graphs_follow_requests else min(graph, running)

@@ -29,8 +29,9 @@ class SglangSetup(Setup):
     @property
     def split_knob(self) -> SplitKnob | None:
         """On ROCm, and for latent attention, the engine overrides it."""
-        applies = self.backend == "triton" and self.gpu.sm and not self.census.is_latent
-        return SplitKnob(f"--{SPLITS_FLAG}", 8) if applies else None
+        if self.backend != "triton" or not self.gpu.sm or self.census.is_latent:
+            return None
+        return SplitKnob(f"--{SPLITS_FLAG}", 8, self.settings.integer(SPLITS_FLAG, 0), self.settings.span(SPLITS_FLAG))
 
     @property
     def lacks_fp8_kernel(self) -> bool:

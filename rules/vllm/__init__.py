@@ -1,13 +1,14 @@
 """vLLM's API server."""
 
 from gpu_advisor.rules.engine import Engine
-from gpu_advisor.rules.paged import checks as shared
 from gpu_advisor.rules.paged import kv_types, layouts
-from gpu_advisor.rules.paged.engine import SHARED
+from gpu_advisor.rules.paged.engine import SHARED, with_shared
 from gpu_advisor.rules.paged.knobs import knobs_of
-from gpu_advisor.rules.vllm import budget, candidates, checks, choices, resolve
+from gpu_advisor.rules.vllm import budget, candidates, checks, choices, combinations, fallbacks, resolve, serving
 from gpu_advisor.rules.vllm.knobs import SIZING
 from gpu_advisor.rules.vllm.releases import RELEASES
+
+CHECKS = (checks.check, combinations.check, fallbacks.check)
 
 VLLM: Engine[budget.VllmServer] = Engine(
     name="vllm",
@@ -17,7 +18,7 @@ VLLM: Engine[budget.VllmServer] = Engine(
     companions_of=lambda launch: resolve.companions_of(resolve.settings_of(launch)),
     resolve=lambda model, profile, launch: budget.sized(resolve.set_up(model, profile, resolve.settings_of(launch))),
     **SHARED,
-    checks=(shared.check, checks.check),
+    checks=with_shared(*CHECKS),
     kv_types=("auto", "fp8", "int8_per_token_head"),
     kv_costs={
         "fp8": kv_types.FP8_COST,
@@ -27,7 +28,9 @@ VLLM: Engine[budget.VllmServer] = Engine(
     offloaded=candidates.offloaded,
     choices=choices.choices,
     knobs=knobs_of(resolve.settings_of, SIZING),
-    port=8000,
+    port=serving.PORT,
+    listener=serving.listener,
+    shared_memory=serving.shared_memory,
     other_nodes=lambda launch: layouts.other_nodes(launch, "--headless"),
-    key_variable="VLLM_API_KEY",
+    key_variable=serving.KEY_VARIABLE,
 )

@@ -1,10 +1,8 @@
 """vLLM's releases, and what changed in them."""
 
 import functools
-from pathlib import Path
 from typing import NamedTuple
 
-from gpu_advisor.rules.paged.flags import Syntax
 from gpu_advisor.rules.paged.history import dated, first_releases, in_force
 from gpu_advisor.rules.paged.precision import Need
 from gpu_advisor.rules.versions import Releases, Version
@@ -18,14 +16,6 @@ _DAYS = """
 0.32 2026-10-17     0.33 2026-11-01     0.34 2026-11-16     0.35 2026-12-08     0.36 2026-12-24
 """
 RELEASES = Releases(dated(_DAYS))
-
-SYNTAX = Syntax(
-    "vLLM",
-    (Path(__file__).with_name("flags.toml"),),
-    suffixes={"k": 10**3, "m": 10**6, "g": 10**9, "t": 10**12, "K": 2**10, "M": 2**20, "G": 2**30, "T": 2**40},
-    flexible=True,
-    inverses_since="0.33",
-)
 
 _ADDED_MODELS = {
     "0.8.4": "qwen3 qwen3_moe glm4",

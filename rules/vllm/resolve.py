@@ -17,8 +17,9 @@ from gpu_advisor.rules.paged.settings import Settings, entry
 from gpu_advisor.rules.paged.shards import Census
 from gpu_advisor.rules.vllm import backends
 from gpu_advisor.rules.vllm.backends import BACKENDS, KV_TYPES, Backend, Selection, Selector
-from gpu_advisor.rules.vllm.releases import AMD_TARGETS, MODEL_TYPES, NEEDS, RELEASES, SYNTAX, Traits, traits
+from gpu_advisor.rules.vllm.releases import AMD_TARGETS, MODEL_TYPES, NEEDS, RELEASES, Traits, traits
 from gpu_advisor.rules.vllm.setup import VllmSetup
+from gpu_advisor.rules.vllm.syntax import SYNTAX
 from gpu_advisor.rules.workload import MOST_DRAFTED, MOST_TOKENS
 
 DEFAULT_MODEL = "Qwen/Qwen3-0.6B"
@@ -48,9 +49,9 @@ def settings_of(launch: Launch) -> Settings:
 
 
 def model_of(settings: Settings) -> str | None:
-    if settings.positional:
-        return settings.positional.text if settings.positional.known else None
-    return settings.text("model") or (None if settings.is_open else DEFAULT_MODEL)
+    if word := (settings.serves and settings.positional) or settings.word("model") or settings.positional:
+        return word.text if word.known else None
+    return None if settings.is_open else DEFAULT_MODEL
 
 
 class Speculation(NamedTuple):
@@ -88,7 +89,7 @@ def set_up(model: Model, profile: Profile, settings: Settings, known: Sequence[B
 
     most, usual = _contexts(census, settings, release)
     fits_context = version.since("0.14") and (settings.text("max-model-len") or "").lower() in ("auto", "-1")
-    length = most if fits_context else settings.integer("max-model-len", usual, most=MOST_TOKENS, size=True)
+    length = most if fits_context else settings.integer("max-model-len", usual, most=MOST_TOKENS)
 
     # Versions before the tables had no other engine.
     declined = 0 < card.gpu.sm < 80 or version.outside or settings.variable("VLLM_USE_V1") == "0"
@@ -103,7 +104,7 @@ def set_up(model: Model, profile: Profile, settings: Settings, known: Sequence[B
     selections = {shape: selector.select(shape, _type_for(shape, kv_type, settings, dtype)) for shape in shapes}
     block = block or max([release.block, *(selection.block for selection in selections.values())])
 
-    pool_bytes = settings.integer("kv-cache-memory-bytes", 0, least=0, size=True) or None
+    pool_bytes = settings.integer("kv-cache-memory-bytes", 0, least=0) or None
     pool_blocks = settings.integer("num-gpu-blocks-override", 0) or None
     extensible = settings.switch("enable-extensible-kv-cache", release.extensible) and not (pool_bytes or pool_blocks)
     if not (utilisation := settings.number("gpu-memory-utilization", 1 if extensible else release.utilisation, most=1)):
@@ -222,7 +223,7 @@ def _batch(
     scale = 2 if settings.text("performance-mode") == "throughput" else 1
     asked = settings.integer("max-num-seqs", 0, most=MOST_TOKENS)
     tokens = min(max(tokens * scale, 0 if chunked else length), (asked or sequences * scale) * length)
-    tokens = settings.integer("max-num-batched-tokens", tokens, most=MOST_TOKENS, size=True)
+    tokens = settings.integer("max-num-batched-tokens", tokens, most=MOST_TOKENS)
     return tokens, asked or min(sequences * scale, tokens)
 
 

@@ -7,6 +7,7 @@ from gpu_advisor.kernels.leapquant.layout import BlobLayout
 from gpu_advisor.rules.model import Attention, DeltaNet, Dtype, Recurrent
 from gpu_advisor.rules.paged import kv_types
 from gpu_advisor.rules.paged.server import Setup, SplitKnob, StateStep
+from gpu_advisor.rules.paged.settings import entry
 from gpu_advisor.rules.vllm.backends import Selection
 from gpu_advisor.rules.vllm.releases import Traits
 
@@ -50,7 +51,10 @@ class VllmSetup(Setup):
         """FlashAttention 3 has one, for its full graphs."""
         flash = any(kernel.backend in ("FLASH_ATTN", "FLASH_ATTN_MLA") for kernel in self.kernels.values())
         applies = flash and self.gpu.sm == 90 and self.full_graphs and self.settings.has("attention-config")
-        return SplitKnob(f"--attention-config.{SPLITS_KEY}", 32) if applies else None
+        if not applies:
+            return None
+        given = entry(self.settings.table("attention-config"), SPLITS_KEY, int)
+        return SplitKnob(f"--attention-config.{SPLITS_KEY}", 32, given, self.settings.span("attention-config"))
 
     def blob(self, mixer: Recurrent) -> BlobLayout | None:
         if not (self.leapquant_window and isinstance(mixer, DeltaNet)):

@@ -3,18 +3,17 @@
 from collections.abc import Iterator
 from dataclasses import replace
 
-from gpu_advisor.kernels.sizes import GIB, MIB, power_of_two_above
+from gpu_advisor.kernels.sizes import GIB, MIB
 from gpu_advisor.rules.engine import Goal
 from gpu_advisor.rules.launch import Launch
 from gpu_advisor.rules.paged import buffers, layouts, shards
 from gpu_advisor.rules.paged.checks import LOAD_MARGIN
 from gpu_advisor.rules.paged.precision import OVERFLOWS_F16
-from gpu_advisor.rules.vllm import blocks, budget
-from gpu_advisor.rules.vllm.budget import VllmServer
+from gpu_advisor.rules.vllm import budget
 from gpu_advisor.rules.vllm.candidates import Draft, scheduling, within_pool
 from gpu_advisor.rules.vllm.setup import VllmSetup
 from gpu_advisor.rules.vllm_rdna import checks, resolve
-from gpu_advisor.rules.vllm_rdna.resolve import SWITCH_FLAG, SWITCH_VARIABLE, WINDOW
+from gpu_advisor.rules.vllm_rdna.resolve import SWITCH_FLAG, SWITCH_VARIABLE, WINDOW, with_window
 
 _RECIPE_RESERVE = 5.5 * GIB
 """The least that the fork's qualified recipes leave of a card, beside the weights and the pool."""
@@ -24,12 +23,6 @@ _WORTH_THE_LOSS = 1.1
 _RECIPE_SEQUENCES = 8
 _POOL_STEP = 64 * MIB
 _VARIABLES = {"VLLM_USE_V2_MODEL_RUNNER": "1", "VLLM_ROCM_USE_AITER": "0"}
-
-
-def with_window(setup: VllmSetup, window: int | None) -> VllmServer:
-    """With the least power of two as its block."""
-    setup = replace(setup, leapquant_window=window, reserves_growth=bool(window), block=16)
-    return budget.sized(replace(setup, block=power_of_two_above(blocks.paging(setup).block)))
 
 
 def _pool_bytes(setup: VllmSetup) -> int:

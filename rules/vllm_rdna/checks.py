@@ -3,14 +3,20 @@
 from collections.abc import Iterator
 
 from gpu_advisor.rules.engine import Case, Checks, Problem
+from gpu_advisor.rules.launch import Span, Word
 from gpu_advisor.rules.model import DeltaNet
+from gpu_advisor.rules.paged.checks import refusal, setting
+from gpu_advisor.rules.proposals import Remedy, flag, remedy, variable
 from gpu_advisor.rules.vllm.budget import VllmServer
 from gpu_advisor.rules.vllm.setup import VllmSetup
-from gpu_advisor.rules.vllm_rdna.resolve import PACK_VARIABLE, SWITCH_FLAG, SWITCH_VARIABLE, has_leapquant
+from gpu_advisor.rules.vllm_rdna.resolve import PACK_VARIABLE, SWITCH_FLAG, SWITCH_VARIABLE, has_leapquant, with_window
+from gpu_advisor.rules.workload import Workload
 
 check: Checks[VllmServer] = Checks()
+advice: Checks[VllmServer] = Checks()
 
 _HEAD_SIZE = 128
+_SHORT = 8192
 _EXCLUDED = ("use-replayssm", "enable-mamba-cache-stochastic-rounding", "kv-transfer-config", "kv-offloading-size")
 
 
@@ -34,6 +40,8 @@ def _conflict(setup: VllmSetup) -> str | None:
         key := next((k for k in _EXCLUDED if settings.text(k) not in (None, "off")), None)
     ):
         return f"it does not go with --{key}"
+    if settings.text("gdn-prefill-backend") == "flashinfer":
+        return "it does not go with FlashInfer's prefill"
     if setup.caches_prefixes and settings.variable("VLLM_USE_V2_MODEL_RUNNER") == "0":
         return "with prefix caching it needs the V2 model runner"
     if not settings.enabled("VLLM_RDNA_ALL_HIP", default=True) or settings.enabled("VLLM_ROCM_USE_AITER"):
@@ -45,18 +53,27 @@ def _conflict(setup: VllmSetup) -> str | None:
 def leapquant_unsupported(case: Case[VllmServer]) -> Iterator[Problem]:
     """The fork stops at start-up where it cannot serve LeapQuant. It does not fall back to an f32 state.
 
-    It needs a gfx10x card, float16, and Gated DeltaNet heads of 128 (mamba/ops/leapquant_gdn.py).
+    It needs a gfx10x card, float16, and Gated DeltaNet heads of 128.
+
+    Source: the fork's model_executor/layers/mamba/ops/leapquant_gdn.py.
     """
     setup = case.server.setup
     settings = setup.settings
     if setup.leapquant_window and (why := obstacle(setup) or _conflict(setup)):
-        span = settings.span(SWITCH_FLAG) or getattr(case.launch.env.get(SWITCH_VARIABLE), "span", None)
-        yield Problem("error", f"LeapQuant is refused: {why}", "turn it off", span)
+        halved = [setting("--dtype", "float16")] * (setup.dtype != "f16")
+        yield refusal(f"LeapQuant is refused: {why}", "turn it off", _switch_span(setup), *halved, _turned_off(setup))
     elif not setup.leapquant_window and settings.has(SWITCH_FLAG) and settings.enabled(PACK_VARIABLE):
-        message = f"{PACK_VARIABLE} needs LeapQuant"
-        yield Problem(
-            "error", message, f"unset it, or add --{SWITCH_FLAG} leapquant", case.launch.env[PACK_VARIABLE].span
-        )
+        fix, span = f"unset it, or add --{SWITCH_FLAG} leapquant", case.launch.env[PACK_VARIABLE].span
+        yield refusal(f"{PACK_VARIABLE} needs LeapQuant", fix, span, remedy(variable(PACK_VARIABLE, None)))
+
+
+def _switch_span(setup: VllmSetup) -> Span | None:
+    return setup.settings.span(SWITCH_FLAG) or setup.settings.launch.env.get(SWITCH_VARIABLE, Word("")).span
+
+
+def _turned_off(setup: VllmSetup) -> Remedy:
+    switch = flag(f"--{SWITCH_FLAG}", None) if setup.settings.has(SWITCH_FLAG) else variable(SWITCH_VARIABLE, None)
+    return remedy(switch, variable(PACK_VARIABLE, None), gives_up="LeapQuant")
 
 
 @check
@@ -65,13 +82,50 @@ def leapquant_ignored(case: Case[VllmServer]) -> Iterator[Problem]:
 
     The tree of 14 November 2026 reads VLLM_RDNA_GDN_LEAPQUANT=1, and exactly 1. Later ones read only
     --replayssm-state-dtype leapquant. None takes its window from --replayssm-buffer-len.
+
+    Source: opengfx1030/vllm-rdna, pull requests 168 and 170.
     """
     setup = case.server.setup
     settings, word = setup.settings, case.launch.env.get(SWITCH_VARIABLE)
     if word and word.known and word.text not in ("", "0") and not setup.leapquant_window:
-        fix = f"--{SWITCH_FLAG} leapquant" if settings.has(SWITCH_FLAG) else f"{SWITCH_VARIABLE}=1"
-        fix = f"use {fix}" if has_leapquant(settings.version) else "update the fork"
-        yield Problem("warning", f"{SWITCH_VARIABLE}={word.text} does nothing in this tree", fix, word.span)
+        unset, flagged = variable(SWITCH_VARIABLE, None), settings.has(SWITCH_FLAG)
+        fix = f"use --{SWITCH_FLAG} leapquant" if flagged else f"use {SWITCH_VARIABLE}=1"
+        on = remedy(unset, flag(f"--{SWITCH_FLAG}", "leapquant")) if flagged else remedy(variable(SWITCH_VARIABLE, 1))
+        remedies = (on,) * (not obstacle(setup)) + (remedy(unset, gives_up="LeapQuant"),)
+        message = f"{SWITCH_VARIABLE}={word.text[:40]} does nothing in this tree, which serves an f32 state"
+        fix = fix if has_leapquant(settings.version) else "update the fork"
+        yield Problem("warning", message, fix, word.span, remedies=remedies)
     if (window := setup.leapquant_window) and settings.integer("replayssm-buffer-len", window) != window:
         message = f"the window is {window}, whatever --replayssm-buffer-len says"
         yield Problem("note", message, "remove the flag", settings.span("replayssm-buffer-len"))
+
+
+@advice
+def leapquant_loses(case: Case[VllmServer]) -> Iterator[Problem]:
+    """LeapQuant is lossy, and pays only where it lets more requests run at once than an f32 state would.
+
+    Its authors measured +20% at 32k with 8 requests, where f32 was preempted. At 1k with one request they measured
+    -6.6%, and 23% more time to the first token. In blocks as large as f32's it holds less than f32, not more.
+
+    Source: opengfx1030/vllm-rdna, pull request 168, and its docs/rdna2/leapquant-capacity-analysis-2026-11-15.md.
+    """
+    lossy, setup, load = case.server, case.server.setup, case.load
+    if not setup.leapquant_window:
+        return
+    exact, best = (with_window(setup, window) for window in (None, setup.leapquant_window))
+    block, least = lossy.pool.block_size, best.pool.block_size
+    if block >= exact.pool.block_size > least:
+        message = f"in blocks of {block:,} LeapQuant holds {lossy.pool.tokens:,} tokens, and f32 {exact.pool.tokens:,}"
+        span, remedies = setup.settings.span("block-size") or _switch_span(setup), (setting("--block-size", least),)
+        yield Problem("warning", message, f"--block-size {least} holds {best.pool.tokens:,}", span, remedies=remedies)
+        return
+    usual = Workload(context=load.context).settle(load.context)
+    lengths_told = (load.prompt, load.output) != (usual.prompt, usual.output)
+    told = lengths_told or load.context != setup.context or load.concurrency > 1 or setup.sequences == 1
+    length = load.prompt + load.output if lengths_told else load.context
+    if exact.at_once(length) >= (running := min(load.concurrency, lossy.at_once(length))) > 0:
+        message = f"an f32 state also runs {running} at once at {length:,} tokens, so LeapQuant only costs accuracy"
+        message += "; at 1k with one request its authors measured 6.6% less speed" * (length < _SHORT)
+        fix = "turn it off" if told else "turn it off, or describe the load with --concurrency and --context"
+        off = remedy(*_turned_off(setup).proposals, flag("--block-size", exact.pool.block_size))
+        yield Problem("warning" if told else "note", message, fix, _switch_span(setup), remedies=(off,))

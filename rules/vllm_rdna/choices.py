@@ -6,9 +6,8 @@ from gpu_advisor.rules.model import DeltaNet
 from gpu_advisor.rules.vllm import choices as vllm
 from gpu_advisor.rules.vllm.budget import VllmServer
 from gpu_advisor.rules.vllm.choices import kib
-from gpu_advisor.rules.vllm_rdna.candidates import with_window
 from gpu_advisor.rules.vllm_rdna.checks import obstacle
-from gpu_advisor.rules.vllm_rdna.resolve import WINDOW
+from gpu_advisor.rules.vllm_rdna.resolve import WINDOW, with_window
 
 _OTHER_WINDOW = 16
 _TRADE = (

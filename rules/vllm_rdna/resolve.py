@@ -5,17 +5,20 @@ from dataclasses import replace
 from datetime import date
 from pathlib import Path
 
+from gpu_advisor.kernels.sizes import power_of_two_above
 from gpu_advisor.probes.profile import Profile
 from gpu_advisor.rules.launch import Launch
 from gpu_advisor.rules.model import Model
 from gpu_advisor.rules.paged.server import Code
 from gpu_advisor.rules.paged.settings import Settings
 from gpu_advisor.rules.versions import Releases, Version
+from gpu_advisor.rules.vllm import blocks, budget
 from gpu_advisor.rules.vllm.backends import BACKENDS, Backend
+from gpu_advisor.rules.vllm.budget import VllmServer
 from gpu_advisor.rules.vllm.releases import RELEASES as VLLM_RELEASES
-from gpu_advisor.rules.vllm.releases import SYNTAX
 from gpu_advisor.rules.vllm.resolve import set_up as set_up_vllm
 from gpu_advisor.rules.vllm.setup import VllmSetup
+from gpu_advisor.rules.vllm.syntax import SYNTAX
 
 WINDOW = 32
 """A constant of the fork: no flag or variable sets it."""
@@ -31,7 +34,7 @@ RELEASES = Releases(
 
 _BASE = "0.33"
 _FLAGS = Path(__file__).with_name("flags.toml")
-_SYNTAX = replace(SYNTAX, title="vllm-rdna on vLLM", tables=(*SYNTAX.tables, _FLAGS), complete=False)
+_SYNTAX = replace(SYNTAX, title="vllm-rdna on vLLM", additions=_FLAGS)
 _CODE = Code(least_sm=1000, amd_targets=("gfx103", "gfx110"))
 HEAD_SIZES = (128, 256)
 """Of its own attention kernel."""
@@ -70,3 +73,9 @@ def set_up(model: Model, profile: Profile, launch: Launch) -> VllmSetup:
         reserves_growth=(on or settings.switch("decode-growth-admission"))
         and settings.switch("scheduler-reserve-full-isl", default=True),
     )
+
+
+def with_window(setup: VllmSetup, window: int | None) -> VllmServer:
+    """With the least power of two as its block."""
+    setup = replace(setup, leapquant_window=window, reserves_growth=bool(window), block=16)
+    return budget.sized(replace(setup, block=power_of_two_above(blocks.paging(setup).block)))

@@ -28,6 +28,11 @@ def check(command, name, gpu, version=None, weights=(), **workload):
     return validate_command(command, model(name, *weights), gpu, version=version, ram=1024 * GIB, **workload)
 
 
+def codes(plan):
+    """Those that bear on the verdict."""
+    return {finding.code for finding in plan.findings if finding.severity != "note"}
+
+
 def errors(plan):
     return {finding.code for finding in plan.findings if finding.severity == "error" and not finding.uncertain}
 

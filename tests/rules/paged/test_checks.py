@@ -5,8 +5,8 @@ import pytest
 from gpu_advisor import api
 from gpu_advisor.kernels.sizes import GIB
 from gpu_advisor.rules.model import Checkpoint
-from support.advice import codes, validate_command
-from support.paged import check, errors, model, server
+from support.advice import validate_command
+from support.paged import check, codes, errors, model, server
 
 LLAMA, HYBRID, SHORT = "llama-3.1-8b", "qwen3.5-27b", "--max-model-len 4096"
 YARN = """--hf-overrides '{"rope_scaling":{"rope_type":"yarn","factor":4,"original_max_position_embeddings":32768}}'"""
@@ -69,9 +69,9 @@ def test_refusals(command, name, gpu, version, code):
         (f"vllm serve m --max-model-len 131072 {YARN}", "qwen3-8b", "H100", "0.29"),
         ("VLLM_ALLOW_LONG_MAX_MODEL_LEN=1 vllm serve m --max-model-len 131072", "qwen3-8b", "H100", None),
         (f"vllm serve m {SHORT}", "llama-3.2-1b", "V100", "0.19"),
-        ("vllm serve m -tp 8 -pp 2 --nnodes 2", "deepseek-v3", "8x H100", None),
+        ("vllm serve m -tp 8 -pp 2 --nnodes 2 --master-addr a", "deepseek-v3", "8x H100", None),
         ("vllm serve m", LLAMA, "MI300X", None),
-        ("sglang serve m --tp 16 --nnodes 2", "deepseek-v3", "8x H200", None),
+        ("sglang serve m --tp 16 --nnodes 2 --dist-init-addr a:1", "deepseek-v3", "8x H200", None),
     ],
 )
 def test_launches_that_start(command, name, gpu, version):

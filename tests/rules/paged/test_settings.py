@@ -33,7 +33,7 @@ def test_lengths(command, context):
     [
         ("vllm serve m --max-model-len 1.5K", None, "invalid-value", "whole number"),
         ("vllm serve m --enforce-eager=true", None, "invalid-value", "takes no value"),
-        ("vllm serve m --enforce-eager true", None, "unknown-flag", "follows no flag"),
+        ("vllm serve m --enforce-eager true", None, "unknown-flag", "takes no value"),
         ("vllm serve m --model n", None, "invalid-value", "twice"),
         ("vllm serve m --gpu-memory-utilization 90", None, "invalid-value", "from 0 to 1"),
         ("vllm serve m --limit-mm-per-prompt image=2", None, "invalid-value", "JSON"),
