@@ -1,16 +1,17 @@
 // Split-K decode attention: what all variants share.
 //
-//   q          f32 [batch][QUERIES][HEADS][HEAD_SIZE]
+//   q          IO_TYPE [batch][QUERIES][HEADS][HEAD_SIZE], by strides in elements that keep each head 16-byte aligned
 //   k, v       in K_TYPE and V_TYPE, 16-byte aligned. A token of a head lies at
 //                  outer * (its sequence, or with PAGE its page) + token * (its place in that) + head * (its KV head)
 //              bytes. Unless STRIDED, the heads of a token and the tokens follow one another, and only `outer` is read.
 //              `outer` is a multiple of 16, and the other two of the largest power of two, up to 16, in a head's size.
 //              With LATENT, V is the first VALUE_SIZE elements of K, and `v` is not read.
 //   lengths    i32 [batch], tokens in each sequence. They are read on the device, so a graph can be replayed.
+//              If it is null, each sequence has `every_length`.
 //   pages      i32 [batch][page_stride], with PAGE
 //   mask       f16 [batch][QUERIES][mask_stride], added to the scores, with MASK. The stride is a multiple of 16.
 //   sinks      f32 [HEADS], a score that joins each head's softmax and has no value, with SINKS
-//   out        f32 [batch][QUERIES][HEADS][VALUE_SIZE]
+//   out        IO_TYPE [batch][QUERIES][HEADS][VALUE_SIZE]
 //   workspace  16-bit [row][split][VALUE_SIZE] of normalised outputs, then f32 [row][split] of log2(denominator),
 //              a row being one query of one head. Every split writes its share, so it needs no clearing.
 //
@@ -21,6 +22,7 @@
 // serves COLUMNS of each one's queries. Tiles of tokens are dealt to the splits in turn, so the whole grid reads
 // one moving window of the cache: a range of tokens for each split was up to 6 us slower on an H100.
 
+#define F32 (-1)  // Q and the output only
 #define F16 0
 #define BF16 1
 #define FP8 2  // e4m3
@@ -35,9 +37,13 @@
 DEVICE u32 fp8_pair(u32 high_bytes) { return (high_bytes >> 1 & 0x3f803f80u) | (high_bytes & 0x80008000u); }
 
 #define SPLIT_PARAMETERS                                                                                            \
-  GLOBAL const float *q, GLOBAL const u8 *k, GLOBAL const u8 *v, GLOBAL const int *lengths, GLOBAL const int *pages, \
+  GLOBAL const u8 *q, GLOBAL const u8 *k, GLOBAL const u8 *v, GLOBAL const int *lengths, GLOBAL const int *pages,    \
       GLOBAL const u16 *mask, GLOBAL u16 *workspace, u64 k_outer, u64 k_token, u64 k_head, u64 v_outer, u64 v_token, \
-      u64 v_head, int page_stride, int mask_stride, float scale, float soft_cap
+      u64 v_head, u32 q_outer, u32 q_query, u32 q_head, int page_stride, int mask_stride, int every_length,          \
+      float scale, float soft_cap
+#define IO_BYTES (IO_TYPE == F32 ? 4 : 2)
+#define Q_OF(kv_head, c) \
+  (q + ((u64)GROUP_Z * q_outer + (query_of(c) * q_query + head_of(kv_head, c) * q_head)) * IO_BYTES)
 
 typedef struct { GLOBAL const u8* band; u64 outer, token, head; } Cache;
 
@@ -53,9 +59,8 @@ DEVICE int column_of(int c) { return min(GROUP_X % PASSES * COLUMNS + c, GQA * Q
 DEVICE int is_spare(int c) { return c >= COLUMNS || GROUP_X % PASSES * COLUMNS + c >= GQA * QUERIES; }
 DEVICE int query_of(int c) { return QUERIES == 1 ? 0 : column_of(c) / GQA; }
 DEVICE int first_kv_head(void) { return GROUP_X / PASSES * BAND; }
-DEVICE int row_of(int kv_head, int c) {
-  return (GROUP_Z * QUERIES + query_of(c)) * HEADS + kv_head * GQA + column_of(c) % GQA;
-}
+DEVICE int head_of(int kv_head, int c) { return kv_head * GQA + column_of(c) % GQA; }
+DEVICE int row_of(int kv_head, int c) { return (GROUP_Z * QUERIES + query_of(c)) * HEADS + head_of(kv_head, c); }
 
 DEVICE Cache cache_at(const int type, GLOBAL const u8* base, u64 outer, u64 token, u64 head) {
   Cache cache;
@@ -89,12 +94,15 @@ DEVICE float score_of(float dot, float scale, float cap) {
 }
 DEVICE float masked(float score, u16 bias) { return bias == F16_HIDDEN ? HIDDEN : score + widen(bias) * LOG2_E; }
 
-// Partials have V's range. They are halved, because a mean of V may round to just past the largest f16.
-DEVICE u16 to_partial(float x) { return V_TYPE == BF16 ? (u16)((bits_from_float(x) + 0x8000) >> 16) : narrow(x); }
-DEVICE float from_partial(u32 pair, int upper) {
-  if (V_TYPE == BF16) return float_from_bits(upper ? pair & 0xffff0000u : pair << 16);
+// To and from bf16, or f16 for any other type.
+DEVICE u16 to_half(const int type, float x) { return type == BF16 ? (u16)((bits_from_float(x) + 0x8000) >> 16) : narrow(x); }
+DEVICE float from_half(const int type, u32 pair, int upper) {
+  if (type == BF16) return float_from_bits(upper ? pair & 0xffff0000u : pair << 16);
   return widen((u16)(upper ? pair >> 16 : pair));
 }
+
+// Partials have V's range. They are halved, because a mean of V may round to just past the largest f16.
+DEVICE u16 to_partial(float x) { return to_half(V_TYPE, x); }
 DEVICE float partial_scale(float sum) { return sum > 0.f ? 0.5f * UNPACKED_SCALE(V_TYPE) * fast_reciprocal(sum) : 0.f; }
 DEVICE float log_denominator(float shift, float sum) { return sum > 0.f ? shift + fast_log2(sum) : HIDDEN; }
 
@@ -108,5 +116,5 @@ DEVICE GLOBAL float* denominator_of(GLOBAL u16* workspace, int row) {
 
 DEVICE void add_partial(float* sums, uint4 octet, float weight) {
   const u32 pairs[4] = {octet.x, octet.y, octet.z, octet.w};
-  UNROLL for (int e = 0; e < 8; e++) sums[e] += weight * from_partial(pairs[e / 2], e % 2);
+  UNROLL for (int e = 0; e < 8; e++) sums[e] += weight * from_half(V_TYPE, pairs[e / 2], e % 2);
 }

@@ -96,7 +96,7 @@ def geometry(shape: DecodeShape, config: DecodeConfig) -> Geometry:
 
 def tolerance(shape: DecodeShape, config: DecodeConfig) -> float:
     """Of a row of the output: four roundings to f16, or as many again where the dot product is summed in it."""
-    if "bf16" in (shape.k_type, shape.v_type):  # three bits fewer
+    if "bf16" in (shape.k_type, shape.v_type, shape.io_type):  # three bits fewer
         return 1.6e-2
     return 4e-3 if config.variant == "packed-fp16" else 2e-3
 
@@ -118,8 +118,10 @@ def split_source(shape: DecodeShape, config: DecodeConfig) -> str:
 
 
 def merge_source(shape: DecodeShape, config: DecodeConfig) -> str:
-    """Apart from the other, so that trying split factors compiles only this."""
-    return _source(shape, DecodeConfig("portable", config.splits, 1, 1, 1), split=False, merge=True)
+    """Apart from the other, so that trying split factors compiles only this. Many shapes share one."""
+    partials = "bf16" if shape.v_type == "bf16" else "f16"
+    plain = DecodeShape(shape.heads, 1, shape.value_size, 0, v_type=partials, sinks=shape.sinks, io_type=shape.io_type)
+    return _source(plain, DecodeConfig("portable", config.splits, 1, 1, 1), split=False, merge=True)
 
 
 def sources(shape: DecodeShape, configs: Iterable[DecodeConfig]) -> set[str]:
@@ -133,10 +135,11 @@ def source(shape: DecodeShape, config: DecodeConfig) -> str:
 
 def _source(shape: DecodeShape, config: DecodeConfig, *, split: bool, merge: bool) -> str:
     launch, files = geometry(shape, config), ["decode/common.cu"]
-    numbers = {
+    numbers: dict[str, object] = {
         **{name: int(getattr(shape, name)) for name in _SHAPE_DEFINES},
         "k_type": CACHE_TYPES.index(shape.k_type),
         "v_type": CACHE_TYPES.index(shape.v_type),
+        "io_type": shape.io_type.upper(),
         "latent": int(shape.latent > 0),
         **{name: value for name, value in vars(config).items() if name not in ("variant", "splits")},
     }

@@ -4,8 +4,8 @@ import numpy as np
 
 from gpu_advisor.kernels.decode.config import MERGE_THREADS, DecodeConfig, geometry, merge_source, split_source
 from gpu_advisor.kernels.decode.operands import Operands
-from gpu_advisor.kernels.decode.reference import Floats
-from gpu_advisor.kernels.decode.shape import DecodeShape
+from gpu_advisor.kernels.decode.reference import Floats, dequantise
+from gpu_advisor.kernels.decode.shape import IO_BYTES, DecodeShape
 from gpu_advisor.kernels.runtimes.base import Argument, Runtime
 
 _NAN_BYTES = np.full(4096, 255, np.uint8)
@@ -19,17 +19,19 @@ class Decode:
         self._merge = runtime.kernel(merge_source(shape, config), "decode_merge")
         # Both start as NaN, so that anything left unwritten shows in the result.
         self._workspace = runtime.repeat(_NAN_BYTES, at.workspace_bytes)
-        self._out = runtime.repeat(_NAN_BYTES, 4 * shape.rows * shape.value_size)
+        self._out = runtime.repeat(_NAN_BYTES, IO_BYTES[shape.io_type] * shape.rows * shape.value_size)
 
     def __call__(self, operands: Operands) -> None:
         shape, at = self._shape, self._geometry
-        q, k, v, lengths, pages, page_stride, mask, mask_stride, sinks, soft_cap = operands
+        q, q_strides, k, v, lengths, pages, page_stride, mask, mask_stride, sinks, soft_cap = operands
         buffers = (q, k.data, v.data, lengths, pages, mask, self._workspace)
         split: tuple[Argument, ...] = (
             *buffers,
             *map(np.uint64, (*k[1:], *v[1:])),
+            *q_strides,
             page_stride,
             mask_stride,
+            0,
             shape.head_size**-0.5,
             soft_cap,
         )
@@ -39,4 +41,6 @@ class Decode:
 
     def result(self) -> Floats:
         shape = self._shape
-        return self._runtime.read(self._out).view(np.float32).reshape(shape.batch, shape.queries, shape.heads, -1)
+        return dequantise(self._runtime.read(self._out), shape.io_type).reshape(
+            shape.batch, shape.queries, shape.heads, -1
+        )

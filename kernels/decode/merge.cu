@@ -6,7 +6,7 @@
 #define MERGE_LOADS (MERGE_EACH < MOST_MERGE_LOADS ? MERGE_EACH : MOST_MERGE_LOADS)  // in flight in each thread
 #define OCTETS (VALUE_SIZE / 8)
 
-KERNEL(MERGE_THREADS) decode_merge(GLOBAL const u16* workspace, GLOBAL const float* sinks, GLOBAL float* out, int rows,
+KERNEL(MERGE_THREADS) decode_merge(GLOBAL const u16* workspace, GLOBAL const float* sinks, GLOBAL uint4* out, int rows,
                                    float out_scale) {
   EXCHANGE_ROOM(MERGE_THREADS);
   const u32 thread = GROUP_X * MERGE_THREADS + THREAD, lane = thread % 32 / MERGE_WIDTH;
@@ -16,6 +16,7 @@ KERNEL(MERGE_THREADS) decode_merge(GLOBAL const u16* workspace, GLOBAL const flo
   float top = SINKS ? fmaxf(sinks[row % HEADS] * LOG2_E, LOWEST) : LOWEST, total = lane == 0 && top > LOWEST;
   float sums[8] = {0.f, 0.f, 0.f, 0.f, 0.f, 0.f, 0.f, 0.f};
   AWAIT_PREVIOUS_KERNEL();
+  LET_NEXT_KERNEL_START();
 
   for (int first = 0; first < SPLITS; first += MERGE_LOADS * MERGE_LANES) {
     uint4 x[MERGE_LOADS];
@@ -47,11 +48,15 @@ KERNEL(MERGE_THREADS) decode_merge(GLOBAL const u16* workspace, GLOBAL const flo
   }
   if (lane == 0 && octet / OCTETS < rows) {
     const float scale = total > 0.f ? 2.f * out_scale * fast_reciprocal(total) : 0.f;
-    UNROLL for (int h = 0; h < 2; h++) {
-      float4 result;
-      result.x = sums[4 * h] * scale, result.y = sums[4 * h + 1] * scale;
-      result.z = sums[4 * h + 2] * scale, result.w = sums[4 * h + 3] * scale;
-      ((GLOBAL float4*)out)[2 * (u64)octet + h] = result;
+    u32 words[2 * IO_BYTES];
+    UNROLL for (int i = 0; i < 2 * IO_BYTES; i++) {
+      if (IO_TYPE == F32) words[i] = bits_from_float(sums[i] * scale);
+      else words[i] = to_half(IO_TYPE, sums[2 * i] * scale) | (u32)to_half(IO_TYPE, sums[2 * i + 1] * scale) << 16;
+    }
+    UNROLL for (int h = 0; h < IO_BYTES / 2; h++) {
+      uint4 result;
+      result.x = words[4 * h], result.y = words[4 * h + 1], result.z = words[4 * h + 2], result.w = words[4 * h + 3];
+      out[(u64)octet * (IO_BYTES / 2) + h] = result;
     }
   }
 }

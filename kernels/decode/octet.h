@@ -55,7 +55,7 @@ DEVICE void unpack(const int type, Octet octet, int lane, float* x) {
 
 typedef struct { float x[8]; } Query;
 typedef Query Key;
-DEVICE Query query_from(GLOBAL const float* q) {
+DEVICE Query query_from(const float* q) {
   Query query;
   UNROLL for (int e = 0; e < 8; e++) query.x[e] = q[e];
   return query;

@@ -5,7 +5,7 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from gpu_advisor.kernels.decode.reference import Bytes, Inputs
+from gpu_advisor.kernels.decode.reference import Bytes, Inputs, quantise
 from gpu_advisor.kernels.decode.shape import DecodeShape
 from gpu_advisor.kernels.runtimes.base import Buffer, Runtime
 from gpu_advisor.kernels.sizes import ceil_div, round_up
@@ -22,6 +22,7 @@ class Cache(NamedTuple):
 
 class Operands(NamedTuple):
     q: Buffer
+    q_strides: tuple[int, ...]
     k: Cache
     v: Cache
     lengths: Buffer
@@ -47,10 +48,17 @@ def shuffled_pages(shape: DecodeShape, tokens: int) -> NDArray[np.int32]:
     return order.astype(np.int32).reshape(shape.batch, -1)
 
 
-def assemble(runtime: Runtime, inputs: Inputs, pages: NDArray[np.int32], caches: list[Cache]) -> Operands:
-    q, lengths, table, mask, sinks = map(runtime.upload, (inputs.q, inputs.lengths, pages, inputs.mask, inputs.sinks))
+def assemble(
+    runtime: Runtime, shape: DecodeShape, inputs: Inputs, pages: NDArray[np.int32], caches: list[Cache]
+) -> Operands:
+    """Where the cache is laid out by head, so is Q."""
+    size, queries, heads = shape.head_size, shape.queries, shape.heads
+    by_head = np.ascontiguousarray(inputs.q.swapaxes(1, 2))
+    q = runtime.upload(quantise(by_head if shape.strided else inputs.q, shape.io_type))
+    q_strides = (queries * heads * size, *((size, queries * size) if shape.strided else (heads * size, size)))
+    lengths, table, mask, sinks = map(runtime.upload, (inputs.lengths, pages, inputs.mask, inputs.sinks))
     rest = (lengths, table, pages.shape[1], mask, inputs.mask.shape[-1], sinks, inputs.soft_cap)
-    return Operands(q, caches[0], caches[-1], *rest)
+    return Operands(q, q_strides, caches[0], caches[-1], *rest)
 
 
 def upload(runtime: Runtime, shape: DecodeShape, inputs: Inputs) -> Operands:
@@ -67,4 +75,4 @@ def upload(runtime: Runtime, shape: DecodeShape, inputs: Inputs) -> Operands:
 
     caches = [cache(rows, size) for rows, size in zip((inputs.k, inputs.v), shape.head_bytes, strict=False)]
     pages[np.arange(pages.shape[1]) * each >= inputs.lengths[:, None]] = 2**31 - 1  # an unused entry may hold anything
-    return assemble(runtime, inputs, pages, caches)
+    return assemble(runtime, shape, inputs, pages, caches)

@@ -13,13 +13,16 @@ KERNEL(THREADS) decode_split(SPLIT_PARAMETERS) {
   SHARED float outputs[TEAMS][HEAD_SIZE], tops[TEAMS], sums[TEAMS];
   const int team = THREAD / LANES, lane = THREAD % LANES, kv_head = first_kv_head();
   AWAIT_PREVIOUS_KERNEL();
-  const int length = lengths[GROUP_Z];
+  const int length = lengths ? lengths[GROUP_Z] : every_length;
   const Cache k_cache = cache_at(K_TYPE, k, k_outer, k_token, k_head), v_cache = cache_at(V_TYPE, v, v_outer, v_token, v_head);
 
   Query query[COLUMNS];
   float out[COLUMNS][8], top[COLUMNS], sum[COLUMNS];
   UNROLL for (int c = 0; c < COLUMNS; c++) {
-    query[c] = query_from(q + (u64)row_of(kv_head, c) * HEAD_SIZE + 8 * lane);
+    GLOBAL const u32* words = (GLOBAL const u32*)Q_OF(kv_head, c) + 2 * IO_BYTES * lane;
+    float x[8];
+    UNROLL for (int e = 0; e < 8; e++) x[e] = IO_TYPE == F32 ? float_from_bits(words[e]) : from_half(IO_TYPE, words[e / 2], e % 2);
+    query[c] = query_from(x);
     top[c] = LOWEST, sum[c] = 0.f;
     UNROLL for (int e = 0; e < 8; e++) out[c][e] = 0.f;
   }

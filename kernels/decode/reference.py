@@ -32,6 +32,8 @@ class Inputs(NamedTuple):
 def quantise(values: Floats, kind: str) -> Bytes:
     """Rows of numbers to rows of bytes."""
     values = values.astype(np.float32)
+    if kind == "f32":
+        return values.view(np.uint8)
     if kind == "f16":
         return values.clip(-_LARGEST_F16, _LARGEST_F16).astype(np.float16).view(np.uint8)
     if kind == "bf16":
@@ -53,8 +55,8 @@ def quantise(values: Floats, kind: str) -> Bytes:
 
 
 def dequantise(rows: Bytes, kind: str) -> Floats:
-    if kind == "f16":
-        return rows.view(np.float16).astype(np.float64)
+    if kind in ("f32", "f16"):
+        return rows.view(np.float32 if kind == "f32" else np.float16).astype(np.float64)
     if kind == "bf16":
         return (rows.view(np.uint16).astype(np.uint32) << 16).view(np.float32).astype(np.float64)
     if kind == "fp8":
@@ -83,6 +85,7 @@ def random_inputs(shape: DecodeShape, *, q_size: float = 1, v_size: float = 1, h
         return quantise(values.reshape(batch, tokens, row), kind)
 
     q = q_size * rng.standard_normal((batch, shape.queries, shape.heads, shape.head_size), np.float32)
+    q = dequantise(quantise(q, shape.io_type), shape.io_type).astype(np.float32)
     k = cache(shape.k_type, 1)
     v = k if shape.latent else cache(shape.v_type, v_size)
     lengths = np.full(batch, shape.length, np.int32)
@@ -92,6 +95,7 @@ def random_inputs(shape: DecodeShape, *, q_size: float = 1, v_size: float = 1, h
         lengths[1:] = rng.integers(0, shape.length + 1, batch - 1)
         patchy = np.arange(mask.shape[-1]) // 40 % 2 == 0  # with runs of zeros between, as real masks have
         mask[..., patchy] = rng.choice([0, -1.5, 0.5, -np.inf, -np.inf], mask[..., patchy].shape)
+        mask[..., 150:230] = -np.inf  # whole tiles that no query sees
         unseen = ~np.isfinite(biases(shape, inputs)).any(1)
         k[unseen] = v[unseen] = 255
     return inputs

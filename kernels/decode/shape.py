@@ -10,6 +10,7 @@ BLOCK_BYTES = {
 }
 """Of 32 elements, for each type that the kernels read. fp8 is e4m3."""
 CACHE_TYPES = tuple(BLOCK_BYTES)
+IO_BYTES = {"f32": 4, "f16": 2, "bf16": 2}
 SCALED_TYPES = ("q8_0", "q4_0")
 LARGEST_HEAD, LARGEST_BATCH, MOST_QUERIES, MOST_TOKENS = 1024, 65535, 64, 2**30
 
@@ -37,6 +38,8 @@ class DecodeShape:
     """Tokens in each page, or 0 for a contiguous cache."""
     strided: bool = False
     """The distances between tokens and between heads are given at launch."""
+    io_type: str = "f32"
+    """Of Q and the output."""
 
     def __post_init__(self) -> None:
         if min(self.heads, self.kv_heads, self.head_size, self.queries, self.batch) < 1 or self.heads % self.kv_heads:
@@ -59,6 +62,8 @@ class DecodeShape:
             if self.head_size % (multiple := 32 if kind in SCALED_TYPES else 8):
                 cache = f"a {kind}" if kind in SCALED_TYPES else "any"
                 raise AdvisorError(f"{cache} cache needs a head size that is a multiple of {multiple}")
+        if self.io_type not in IO_BYTES:
+            raise AdvisorError(f"the decode kernels take Q in {', '.join(IO_BYTES)}, not {self.io_type}")
         if self.latent and (self.latent % 32 or self.k_type != self.v_type):
             raise AdvisorError("a latent V is part of K: it has K's type, and is a multiple of 32")
 
@@ -69,6 +74,7 @@ class DecodeShape:
             self.k_type if self.k_type == self.v_type else f"{self.k_type}/{self.v_type}",
             f"{self.batch} x {self.length:,} tokens",
             self.queries > 1 and f"{self.queries} queries",
+            self.io_type != "f32" and f"Q in {self.io_type}",
             not self.causal and "not causal",
             self.window and f"window {self.window}",
             self.soft_cap and "soft cap",

@@ -75,7 +75,7 @@ extern "C" __global__ void __launch_bounds__(THREADS, 1) decode_split(SPLIT_PARA
   AWAIT_PREVIOUS_KERNEL();
 
   // The length, the first pages and Q are asked for together, and before the cache, or they would queue behind it.
-  const int length = load_word_now(lengths + GROUP_Z);
+  const int length = lengths ? load_word_now(lengths + GROUP_Z) : every_length;
   const int oldest = first_seen(0, length), begin = oldest / TILE * TILE + turn;
   // Each lane looks up the pages of one of the next 32 turns. A look-up in every turn made the loop a third slower.
   u32 known_pages[TILES] = {};
@@ -84,11 +84,11 @@ extern "C" __global__ void __launch_bounds__(THREADS, 1) decode_split(SPLIT_PARA
       known_pages[m] = load_word_now(page_entry(pages, page_stride, start + lane * step + m * TILE));
   };
   look_up(begin);
-  constexpr int QUADS = HEAD_SIZE / 4, Q_QUADS = BAND * COLUMNS * QUADS, Q_EACH = (Q_QUADS + THREADS - 1) / THREADS;
+  constexpr int CHUNKS = HEAD_SIZE * IO_BYTES / 16, Q_CHUNKS = BAND * COLUMNS * CHUNKS, Q_EACH = (Q_CHUNKS + THREADS - 1) / THREADS;
   uint4 q_in[Q_EACH];
   UNROLL for (int i = 0; i < Q_EACH; i++) {
-    const u32 quad = min(THREAD + i * THREADS, Q_QUADS - 1), r = quad / QUADS;
-    q_in[i] = load_words_now((const uint4*)q + (u32)row_of(first_kv_head() + r / COLUMNS, r % COLUMNS) * QUADS + quad % QUADS);
+    const u32 chunk = min(THREAD + i * THREADS, Q_CHUNKS - 1), r = chunk / CHUNKS;
+    q_in[i] = load_words_now((const uint4*)Q_OF(first_kv_head() + r / COLUMNS, r % COLUMNS) + chunk % CHUNKS);
   }
 
   u32 fetched = 0;
@@ -122,10 +122,14 @@ extern "C" __global__ void __launch_bounds__(THREADS, 1) decode_split(SPLIT_PARA
   // Q goes through shared memory into B fragments in K's order of elements.
   u16* q_table = (u16*)(shared + Q_AT);
   UNROLL for (int i = 0; i < Q_EACH; i++) {
-    const u32 quad = THREAD + i * THREADS;
-    auto pair = [](u32 a, u32 b) { return pack<K_TYPE == BF16>(float_from_bits(a), float_from_bits(b)); };
-    if (quad < Q_QUADS)
-      *(uint2*)(q_table + quad / QUADS * PITCH + quad % QUADS * 4) = {pair(q_in[i].x, q_in[i].y), pair(q_in[i].z, q_in[i].w)};
+    const u32 chunk = THREAD + i * THREADS;
+    const uint4 x = q_in[i];
+    auto floats = [](u32 a, u32 b) { return pack<K_TYPE == BF16>(float_from_bits(a), float_from_bits(b)); };
+    auto halves = [](u32 a) { return pack<K_TYPE == BF16>(from_half(IO_TYPE, a, 0), from_half(IO_TYPE, a, 1)); };
+    u16* row = q_table + chunk / CHUNKS * PITCH;
+    if (chunk >= Q_CHUNKS) continue;
+    if (IO_TYPE == F32) ((uint2*)row)[chunk % CHUNKS] = {floats(x.x, x.y), floats(x.z, x.w)};
+    else ((uint4*)row)[chunk % CHUNKS] = {halves(x.x), halves(x.y), halves(x.z), halves(x.w)};
   }
   SYNC();
   u32 query[NT][BLOCKS][4];
@@ -152,6 +156,10 @@ extern "C" __global__ void __launch_bounds__(THREADS, 1) decode_split(SPLIT_PARA
     const u16* biases = (const u16*)(shared + team * RING_BYTES + stage * STAGE_BYTES + MASK_AT);
     u32 any_bias = 0;
     UNROLL for (int i = 0; MASK && i < 4 * MASK_CHUNKS; i += 32) any_bias |= ((const u32*)biases)[min(i + (int)lane, 4 * MASK_CHUNKS - 1)];
+    auto refill = [&] {  // once every warp has left the stage
+      if (start + DEPTH * step < length) meet<TEAM_THREADS>(1 + team);
+      fetch(start + DEPTH * step, stage);
+    };
 
     // Scores = K Q^T. K's scales multiply each block's partial sum.
     float s[TILES][NT][4] = {}, v_scale = 0.f;
@@ -193,6 +201,10 @@ extern "C" __global__ void __launch_bounds__(THREADS, 1) decode_split(SPLIT_PARA
         bool unseen = lane < SPAN;
         for (int i = 0; i < QUERIES; i++) unseen = unseen && (!is_seen(i, start + lane, length) || biases[i * SPAN + lane] == F16_HIDDEN);
         const u32 tokens = __ballot_sync(ALL_LANES, unseen);
+        if (__popc(tokens) == SPAN) {  // as the cells of an idle slot are
+          refill();
+          continue;
+        }
         if (tokens) {  // the same in every warp of the team, whose reads overlap each other's slices
           meet<TEAM_THREADS>(1 + team);
           UNROLL for (int m = 0; m < TILES; m++)
@@ -249,10 +261,7 @@ extern "C" __global__ void __launch_bounds__(THREADS, 1) decode_split(SPLIT_PARA
         }
       }
     }
-
-    // Once every warp has left the stage, refill it.
-    if (start + DEPTH * step < length) meet<TEAM_THREADS>(1 + team);
-    fetch(start + DEPTH * step, stage);
+    refill();
   }
 
   // One team writes its split itself. Several each lay theirs over their ring.

@@ -46,7 +46,7 @@ class Workbench:
             return operands.Cache(runtime.repeat(rows, pages.size * steps[0]), *steps)
 
         copies = [list(map(cache, (tokens.k, tokens.v), shape.head_bytes)) for _ in range(self.copies)]
-        first = operands.assemble(runtime, self._pattern, pages, copies[0])
+        first = operands.assemble(runtime, shape, self._pattern, pages, copies[0])
         self.operands = [first._replace(k=caches[0], v=caches[-1]) for caches in copies]
 
     def arm(self, config: DecodeConfig) -> Arm:

@@ -1,5 +1,7 @@
 """CUDA, HIP and OpenCL behind one interface. A runtime's library is imported only when it is asked for."""
 
+import functools
+from collections.abc import Callable
 from importlib import import_module
 from importlib.util import find_spec
 from typing import TYPE_CHECKING
@@ -34,3 +36,10 @@ def runtime_class(backend: Backend) -> type["Runtime"]:
     require(backend)
     found: type[Runtime] = import_module(f"{__name__}.{backend}").RUNTIME
     return found
+
+
+def compiler_for(arch: str) -> Callable[[str], bytes]:
+    """From a source to a binary for a target such as sm_90 or gfx1100. The card need not be here."""
+    require("cuda" if arch.startswith("sm_") else "hip")
+    module = import_module(f"{__name__}.{'nvrtc' if arch.startswith('sm_') else 'hiprtc'}")
+    return functools.partial(module.compile_for, arch)

@@ -12,6 +12,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from gpu_advisor.kernels.gpu import Gpu
+from gpu_advisor.kernels.runtimes.status import call
 from gpu_advisor.kernels.storage import cache_path, digest, write_cache
 from gpu_advisor.kernels.timer import SAMPLE_SECONDS, Arm
 
@@ -26,6 +27,8 @@ Argument = Buffer | int | np.uint64 | float
 Grid = tuple[int, int, int]
 Work = Callable[[], object]
 """Queues launches or copies, and does not wait for them."""
+Launcher = Callable[..., None]
+"""Takes a stream's handle, and then a kernel's arguments as numbers. It is for one thread, on the current device."""
 
 _MOST_REPEATS = 100
 
@@ -145,8 +148,8 @@ class Runtime(ABC):
         """An arm whose samples are seconds per call, the calls being made in turn and often enough to time."""
 
         def run(repeats: int) -> None:
-            for call in [*calls] * repeats:
-                call()
+            for work in [*calls] * repeats:
+                work()
 
         repeats = max(1, round(SAMPLE_SECONDS / self.time(self.record(functools.partial(run, 1)))))
         repeats = min(repeats, max(1, _MOST_REPEATS // len(calls)))
@@ -156,6 +159,37 @@ class Runtime(ABC):
 
 class PointerRuntime(Runtime):
     """CUDA and HIP, where a buffer is an address and `copy` takes the host's memory as well."""
+
+    _stream: Any
+
+    @abstractmethod
+    def make_current(self) -> None:
+        """For this thread."""
+
+    @abstractmethod
+    def launcher(
+        self, kernel: Any, grid: Grid, threads: int, layout: str, *, shared_bytes: int = 0, overlap: bool = False
+    ) -> Launcher:
+        """The layout has a letter for each argument, as `struct` spells them: Q, i or f."""
+
+    def _call(self, function: Callable[..., Any], *arguments: object) -> Any:
+        self.make_current()
+        return call(function, *arguments)
+
+    def launch(
+        self,
+        kernel: Any,
+        grid: Grid,
+        threads: int,
+        arguments: Sequence[Argument],
+        *,
+        shared_bytes: int = 0,
+        overlap: bool = False,
+    ) -> None:
+        layout = "".join("i" if isinstance(x, int) else "f" if isinstance(x, float) else "Q" for x in arguments)
+        launcher = self.launcher(kernel, grid, threads, layout, shared_bytes=shared_bytes, overlap=overlap)
+        self.make_current()
+        launcher(int(self._stream), *(value.handle if isinstance(value, Buffer) else value for value in arguments))
 
     @abstractmethod
     def _wait(self) -> None:
@@ -184,12 +218,10 @@ def cached_binary(compiler: object, source: str, build: Callable[[], bytes]) -> 
     return binary
 
 
-def c_arguments(arguments: Sequence[Argument]) -> NDArray[np.uint64]:
-    """The array of pointers that CUDA and HIP take, followed by the values that they point to."""
-    count = len(arguments)
-    layout = "".join("i4x" if isinstance(x, int) else "f4x" if isinstance(x, float) else "Q" for x in arguments)
+def parameter_table(layout: str) -> tuple[int, Callable[..., None]]:
+    """The address of the array of pointers that CUDA and HIP take, and a function that sets what they point to."""
+    count = len(layout)
     table = np.empty(2 * count, np.uint64)
-    first = table.ctypes.data + 8 * count
-    values = (value.handle if isinstance(value, Buffer) else value for value in arguments)
-    struct.pack_into(f"={count}Q{layout}", table.data, 0, *range(first, first + 8 * count, 8), *values)
-    return table
+    table[:count] = table.ctypes.data + 8 * np.arange(count, 2 * count)
+    values = struct.Struct("=" + "".join(kind if kind == "Q" else f"{kind}4x" for kind in layout))
+    return table.ctypes.data, functools.partial(values.pack_into, table.data, 8 * count)

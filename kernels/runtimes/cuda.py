@@ -1,6 +1,6 @@
 """NVIDIA cards, through the CUDA driver API."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from typing import Any
 
 from cuda.bindings import driver as cu
@@ -8,7 +8,7 @@ from cuda.bindings import driver as cu
 from gpu_advisor.kernels.errors import GpuError
 from gpu_advisor.kernels.gpu import Gpu, pci_address
 from gpu_advisor.kernels.runtimes import nvrtc
-from gpu_advisor.kernels.runtimes.base import Argument, Buffer, Grid, PointerRuntime, Runtime, Work, c_arguments
+from gpu_advisor.kernels.runtimes.base import Buffer, Grid, Launcher, PointerRuntime, Runtime, Work, parameter_table
 from gpu_advisor.kernels.runtimes.status import call
 
 
@@ -29,9 +29,8 @@ class CudaRuntime(PointerRuntime):
             raise GpuError(f"CUDA did not start ({error}): is there an NVIDIA card, and its driver?") from error
         return [_describe(ordinal) for ordinal in range(call(cu.cuDeviceGetCount))]
 
-    def _call(self, function: Callable[..., Any], *arguments: object) -> Any:
+    def make_current(self) -> None:
         call(cu.cuCtxSetCurrent, self._context)
-        return call(function, *arguments)
 
     def compile(self, source: str) -> bytes:
         return nvrtc.compile_for(self.gpu.arch, source)
@@ -51,27 +50,27 @@ class CudaRuntime(PointerRuntime):
                 self._call(cu.cuFuncSetAttribute, function, attribute, value)
         return function
 
-    def launch(
-        self,
-        kernel: Any,
-        grid: Grid,
-        threads: int,
-        arguments: Sequence[Argument],
-        *,
-        shared_bytes: int = 0,
-        overlap: bool = False,
-    ) -> None:
+    def launcher(
+        self, kernel: Any, grid: Grid, threads: int, layout: str, *, shared_bytes: int = 0, overlap: bool = False
+    ) -> Launcher:
         config = cu.CUlaunchConfig()
         config.gridDimX, config.gridDimY, config.gridDimZ = grid
         config.blockDimX, config.blockDimY, config.blockDimZ = threads, 1, 1
-        config.sharedMemBytes, config.hStream = shared_bytes, self._stream
+        config.sharedMemBytes = shared_bytes
         if overlap and self.gpu.sm >= 90:
             attribute = cu.CUlaunchAttribute()
             attribute.id = cu.CUlaunchAttributeID.CU_LAUNCH_ATTRIBUTE_PROGRAMMATIC_STREAM_SERIALIZATION
             attribute.value.programmaticStreamSerializationAllowed = 1
             config.attrs, config.numAttrs = [attribute], 1
-        table = c_arguments(arguments)
-        self._call(cu.cuLaunchKernelEx, config, kernel, table.ctypes.data, 0)
+        table, fill = parameter_table(layout)
+
+        def launch(stream: int, *values: float) -> None:
+            fill(*values)
+            config.hStream = stream
+            if status := cu.cuLaunchKernelEx(config, kernel, table, 0)[0]:
+                raise GpuError(f"cuLaunchKernelEx failed: {status.name}")
+
+        return launch
 
     def allocate(self, size: int) -> Buffer:
         address = int(self._call(cu.cuMemAlloc, size))

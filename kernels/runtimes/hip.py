@@ -1,6 +1,5 @@
 """AMD cards, through HIP."""
 
-from collections.abc import Callable, Sequence
 from dataclasses import replace
 from typing import Any
 
@@ -9,7 +8,7 @@ from hip import hip
 from gpu_advisor.kernels.errors import GpuError
 from gpu_advisor.kernels.gpu import Gpu, pci_address
 from gpu_advisor.kernels.runtimes import hiprtc
-from gpu_advisor.kernels.runtimes.base import Argument, Buffer, Grid, PointerRuntime, Runtime, Work, c_arguments
+from gpu_advisor.kernels.runtimes.base import Buffer, Grid, Launcher, PointerRuntime, Runtime, Work, parameter_table
 from gpu_advisor.kernels.runtimes.status import call
 from gpu_advisor.kernels.sizes import MIB
 
@@ -33,9 +32,8 @@ class HipRuntime(PointerRuntime):
             ) from error
         return [_describe(ordinal) for ordinal in range(count)]
 
-    def _call(self, function: Callable[..., Any], *arguments: object) -> Any:
+    def make_current(self) -> None:
         call(hip.hipSetDevice, self.gpu.ordinal)
-        return call(function, *arguments)
 
     def compile(self, source: str) -> bytes:
         return hiprtc.compile_for(self.gpu.arch, source)
@@ -46,21 +44,16 @@ class HipRuntime(PointerRuntime):
     def _function(self, module: Any, name: str, shared_bytes: int, unit_bytes: int) -> object:
         return self._call(hip.hipModuleGetFunction, module[0], name.encode())
 
-    def launch(
-        self,
-        kernel: Any,
-        grid: Grid,
-        threads: int,
-        arguments: Sequence[Argument],
-        *,
-        shared_bytes: int = 0,
-        overlap: bool = False,
-    ) -> None:
-        table = c_arguments(arguments)
-        block = (threads, 1, 1)
-        self._call(
-            hip.hipModuleLaunchKernel, kernel, *grid, *block, shared_bytes, self._stream, table.ctypes.data, None
-        )
+    def launcher(
+        self, kernel: Any, grid: Grid, threads: int, layout: str, *, shared_bytes: int = 0, overlap: bool = False
+    ) -> Launcher:
+        table, fill = parameter_table(layout)
+
+        def launch(stream: int, *values: float) -> None:
+            fill(*values)
+            call(hip.hipModuleLaunchKernel, kernel, *grid, threads, 1, 1, shared_bytes, stream, table, None)
+
+        return launch
 
     def allocate(self, size: int) -> Buffer:
         address = int(self._call(hip.hipMalloc, size))

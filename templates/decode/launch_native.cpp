@@ -29,11 +29,12 @@ static int launch(void (*kernel)(Parameters...), dim3 grid, int threads, int sha
 int decode_launch(const decode_call* call, void* stream) {
   if (!decode_is_complete(call)) return 1;  // an invalid value, in both runtimes
   const decode_call& c = *call;
-  const int rows = c.batch * DECODE_QUERIES * DECODE_HEADS;
+  const int rows = c.batch * DECODE_QUERIES * DECODE_HEADS, query = DECODE_HEADS * DECODE_HEAD_SIZE;
   const size_t merging = (size_t)rows * DECODE_VALUE_SIZE / 8 * DECODE_MERGE_LANES;
   if (const int error = launch(decode_split, dim3(DECODE_GROUPS, DECODE_SPLITS, c.batch), DECODE_THREADS, DECODE_SHARED_BYTES,
                                stream, c.q, c.k.data, c.v.data, c.lengths, c.pages, c.mask, c.workspace, c.k.outer, c.k.token,
-                               c.k.head, c.v.outer, c.v.token, c.v.head, c.page_stride, c.mask_stride, c.scale, c.soft_cap))
+                               c.k.head, c.v.outer, c.v.token, c.v.head, DECODE_QUERIES * query, query, DECODE_HEAD_SIZE,
+                               c.page_stride, c.mask_stride, 0, c.scale, c.soft_cap))
     return error;
   return launch(decode_merge, dim3((merging + DECODE_MERGE_THREADS - 1) / DECODE_MERGE_THREADS), DECODE_MERGE_THREADS, 0, stream,
                 c.workspace, c.sinks, c.out, rows, c.out_scale);

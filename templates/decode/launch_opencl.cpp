@@ -39,11 +39,11 @@ int decode_launch(const decode_call* call, void* stream) {
   }
 
   const decode_call& c = *call;
-  const int rows = c.batch * DECODE_QUERIES * DECODE_HEADS;
+  const int rows = c.batch * DECODE_QUERIES * DECODE_HEADS, query = DECODE_HEADS * DECODE_HEAD_SIZE;
   const size_t merging = (size_t)rows * DECODE_VALUE_SIZE / 8 * DECODE_MERGE_LANES;
   error = launch(split, {DECODE_GROUPS, DECODE_SPLITS, (size_t)c.batch}, DECODE_THREADS, queue, c.q, c.k.data, c.v.data,
                  c.lengths, c.pages, c.mask, c.workspace, c.k.outer, c.k.token, c.k.head, c.v.outer, c.v.token, c.v.head,
-                 c.page_stride, c.mask_stride, c.scale, c.soft_cap);
+                 DECODE_QUERIES * query, query, DECODE_HEAD_SIZE, c.page_stride, c.mask_stride, 0, c.scale, c.soft_cap);
   if (error) return error;
   return launch(merge, {(merging + DECODE_MERGE_THREADS - 1) / DECODE_MERGE_THREADS, 1, 1}, DECODE_MERGE_THREADS, queue,
                 c.workspace, c.sinks, c.out, rows, c.out_scale);

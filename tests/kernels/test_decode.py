@@ -20,8 +20,8 @@ PLAIN = [
 ]
 FEATURED = [
     DecodeShape(9, 3, 64, 1000, "q8_0", "q4_0", 2, 3, window=50, sinks=True, page=16),
-    DecodeShape(4, 4, 96, 1000, "fp8", "q8_0", 1, 2, mask=True, soft_cap=True),
-    DecodeShape(8, 2, 128, 1000, "bf16", "bf16", 8, 2, mask=True, page=32, strided=True),
+    DecodeShape(4, 4, 96, 1000, "fp8", "q8_0", 1, 2, mask=True, soft_cap=True, io_type="f16"),
+    DecodeShape(8, 2, 128, 1000, "bf16", "bf16", 8, 2, mask=True, page=32, strided=True, io_type="bf16"),
     DecodeShape(5, 1, 576, 1000, "f16", "f16", 1, 2, latent=512, page=1),
 ]
 REAL_HEADS = [(32, 8, 128), (24, 4, 256), (28, 4, 128), (7, 1, 128), (40, 10, 128), (32, 32, 96), (14, 2, 64)]
@@ -41,6 +41,7 @@ def random_shape(seed):
         causal=bool(rng.random() < 0.7),
         window=int(rng.choice([0, 0, 128, 777])),
         page=int(rng.choice([0, 0, 16, 48])),
+        io_type=str(rng.choice(["f32", "f32", "f16", "bf16"])),
         **switches,
     )
 
@@ -146,7 +147,7 @@ def test_the_end_of_a_cache_past_4_gib(backend, page):
         runtime.copy(data, runtime.upload(inputs.k), inputs.k.size, data.size - inputs.k.size)
         cache = operands.Cache(data, (page or 1024 * repeats) * row, row, row // 8)
         whole = inputs._replace(lengths=inputs.lengths * repeats)
-        on_device = operands.assemble(runtime, whole, np.arange(64 * repeats, dtype=np.int32)[None], [cache])
+        on_device = operands.assemble(runtime, tail, whole, np.arange(64 * repeats, dtype=np.int32)[None], [cache])
         for config in one_of_each(runtime, tail):
             decode = launcher.Decode(runtime, tail, config)
             decode(on_device)

@@ -82,7 +82,7 @@ int hipModuleLaunchKernel(void* function, unsigned gx, unsigned gy, unsigned gz,
   if (!strcmp(function, "decode_split")) {
     FILE* f = file("launches", 0, "a");
     fprintf(f, "%u %u %u %u %u %u %u %d %llu %g %g\n", gx, gy, gz, bx, by, bz, shared, **(int**)parameters[3],
-            *(unsigned long long*)parameters[8], *(float*)parameters[15], **(float**)parameters[0]);
+            *(unsigned long long*)parameters[8], *(float*)parameters[19], **(float**)parameters[0]);
     fclose(f);
   }
   return parameters && !extra && stream == &handle ? SUCCESS : INVALID_VALUE;

@@ -33,13 +33,11 @@ def target(arch):
 
 def compiler(arch):
     """From a source to a binary for that target."""
-    name = "nvrtc" if arch.startswith("sm_") else "hiprtc"
-    module = pytest.importorskip(f"gpu_advisor.kernels.runtimes.{name}")
     try:
-        module.compile_for(arch, "typedef int unused;")
+        runtimes.compiler_for(arch)("typedef int unused;")
     except AdvisorError as error:
         pytest.skip(str(error))
-    return functools.partial(module.compile_for, arch)
+    return runtimes.compiler_for(arch)
 
 
 def instructions(arch, source, folder):

@@ -1,0 +1,115 @@
+"""The library that puts the decode kernels inside llama.cpp. `templates/drop_in/drop_in.h` says how it works."""
+
+import os
+import shlex
+import subprocess
+import tempfile
+from collections.abc import Iterator, Mapping, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import replace
+from importlib.resources import files
+from pathlib import Path
+from typing import NamedTuple
+
+from gpu_advisor.kernels.decode.config import MERGE_THREADS, DecodeConfig, geometry, merge_source, split_source
+from gpu_advisor.kernels.decode.routes import TRIAL_BYTES, Route, routes
+from gpu_advisor.kernels.decode.shape import DecodeShape
+from gpu_advisor.kernels.decode.space import untuned
+from gpu_advisor.kernels.errors import AdvisorError
+from gpu_advisor.kernels.formats import FORMATS
+from gpu_advisor.kernels.gpu import Gpu
+from gpu_advisor.kernels.runtimes import compiler_for
+from gpu_advisor.kernels.sizes import round_up
+from gpu_advisor.kernels.sources import assemble
+from gpu_advisor.kernels.storage import digest
+from gpu_advisor.probes.profile import Device
+from gpu_advisor.writers.templating import render
+
+_EXTENT_THREADS = 1024
+# Linked to nothing, it asks for no version of the C library, and so also loads in an older distribution's image.
+_FLAGS = ("-std=gnu11", "-O2", "-shared", "-fPIC", "-fvisibility=hidden", "-nostdlib", "-fno-stack-protector")
+
+
+class _Kernel(NamedTuple):
+    arch: str
+    source: str
+    name: str
+    threads: int
+    shared_bytes: int = 0
+    shared_percent: int = 0
+
+
+class _Card(NamedTuple):
+    gpu: Gpu
+    workspace_bytes: int
+    most_batch: int
+    extent: int
+    routes: list[tuple[tuple[int, ...], tuple[int, ...]]]
+    """The fields of each one's `Shape`, and then of its `Route`."""
+
+
+def drop_in_library(targets: Sequence[tuple[Device, Sequence[DecodeShape]]]) -> bytes:
+    """For each kind of card, kernels for those shapes at any length and batch up to theirs."""
+    kernels: dict[_Kernel, int] = {}
+    cards = [_card(device, shapes, kernels) for device, shapes in targets]
+    with ThreadPoolExecutor(os.cpu_count()) as pool:
+        images = list(pool.map(lambda kernel: compiler_for(kernel.arch)(kernel.source), kernels))
+    fixed = [path for path in files("gpu_advisor.templates.drop_in").iterdir() if path.name.endswith((".c", ".h"))]
+    sources = {path.name: path.read_bytes() for path in fixed} | {f"{i}.bin": image for i, image in enumerate(images)}
+    identity = digest(*sorted(sources.items()), [card.routes for card in cards])
+    table = render("drop_in/table.c.j2", digest=identity, trial_bytes=TRIAL_BYTES, kernels=kernels, cards=cards)
+    return _linked(sources | {"table.c": table.encode()})
+
+
+def _card(device: Device, shapes: Sequence[DecodeShape], kernels: dict[_Kernel, int]) -> _Card:
+    gpu = device.gpu
+
+    def number(source: str, name: str, *sizes: int) -> int:
+        return kernels.setdefault(_Kernel(gpu.arch, source, name, *sizes), len(kernels))
+
+    def row(shape: DecodeShape, config: DecodeConfig) -> tuple[tuple[int, ...], tuple[int, ...]]:
+        at = geometry(shape, config)
+        shared = at.shared_bytes, gpu.shared_percent(at.unit_shared_bytes)
+        split = number(split_source(shape, config), "decode_split", at.threads, *shared)
+        merge = number(merge_source(shape, config), "decode_merge", MERGE_THREADS)
+        sizes = shape.heads, shape.kv_heads, shape.head_size, shape.value_size
+        types = FORMATS[shape.k_type].ggml_id, FORMATS[shape.v_type].ggml_id
+        switches = map(int, (shape.value_size < shape.head_size, shape.soft_cap, shape.sinks, shape.strided))
+        launch = shape.batch, shape.length, split, at.grid[0], config.splits, merge, at.merge_lanes
+        return (*sizes, *types, *switches, shape.queries), launch
+
+    taken = list(_routes(device, shapes))
+    extent = assemble("kernels/decode/extent.cu", defines={"THREADS": _EXTENT_THREADS})
+    return _Card(
+        gpu=gpu,
+        workspace_bytes=round_up(max(geometry(*route).workspace_bytes for route in taken), 16),
+        most_batch=max(route.shape.batch for route in taken),
+        extent=number(extent, "decode_extent", _EXTENT_THREADS),
+        routes=[row(*route) for route in taken],
+    )
+
+
+def _routes(device: Device, shapes: Sequence[DecodeShape]) -> Iterator[Route]:
+    def heads_of(shape: DecodeShape) -> DecodeShape:
+        return replace(shape, length=0, batch=1, causal=False, window=0)
+
+    tuned = {} if device.tuning_doubt else {heads_of(tuning.shape): tuning.best.config for tuning in device.tunings}
+    for shape in shapes:
+        config = tuned.get(heads_of(shape)) or untuned(shape, device.gpu, device.rate_values)
+        yield from routes(shape, config, device.gpu)
+
+
+def _linked(sources: Mapping[str, bytes]) -> bytes:
+    compiler = os.environ.get("CC") or "cc"
+    with tempfile.TemporaryDirectory() as name:
+        folder = Path(name)
+        for file, data in sources.items():
+            (folder / file).write_bytes(data)
+        command = [*shlex.split(compiler), *_FLAGS, *sorted(file for file in sources if file.endswith(".c"))]
+        try:
+            subprocess.run([*command, "-o", "library"], cwd=folder, capture_output=True, text=True, check=True)
+        except OSError as error:
+            raise AdvisorError(f"the drop-in needs a C compiler, and {compiler} did not start: install gcc") from error
+        except subprocess.CalledProcessError as error:
+            raise AdvisorError(f"{compiler} could not build the drop-in:\n{error.stderr}") from error
+        return (folder / "library").read_bytes()

@@ -1,0 +1,1 @@
+"""The C sources of the library that llama.cpp is started with."""
