@@ -21,8 +21,8 @@ from gpu_advisor.rules.workload import Workload
 EXPLANATIONS = {
     "shared-gpu": "Servers of one file run on the same card at the same time, so this one finds only what the others "
     "leave.\n\nThey are taken to start in the file's order. vLLM's --gpu-memory-utilization is a share of the whole "
-    "card, so the shares of the servers on it must add up to less than 1; from 0.34 a later one shrinks instead.\n\nSource: vLLM's v1/worker/gpu_worker.py, "
-    "and llama.cpp's --fit, which both read the card's free memory as they start.",
+    "card, so the shares of the servers on it must add up to less than 1; from 0.34 a later one shrinks instead.\n\n"
+    "Source: vLLM's v1/worker/gpu_worker.py and llama.cpp's --fit, which read the card's free memory as they start.",
     "no-such-gpu": "The container asks for a card by an id that the machine lacks, and is not created.\n\n"
     "Source: the NVIDIA Container Toolkit, which stops with `unknown device`.",
     "port-taken": "Two servers that run at the same time ask for one port of the machine. The later one stops with "

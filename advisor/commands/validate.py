@@ -25,7 +25,7 @@ if TYPE_CHECKING:
 Check = Callable[["Source"], "Validation"]
 
 _STDIN = "-"
-_ABOUT_A_SERVER = re.compile(r"llama|vllm|sglang|strata|gpu-advisor", re.I)
+_ABOUT_A_SERVER = re.compile(r"llama|vllm|sglang|strata|gpu-advisor:", re.I)
 
 
 class Format(StrEnum):
