@@ -8,6 +8,7 @@ from pathlib import Path
 from gpu_advisor.kernels.errors import AdvisorError
 from gpu_advisor.probes.store import read_json
 from gpu_advisor.readers.fields import Fields
+from gpu_advisor.rules.launch import Word
 
 _PART = r"\w[\w.-]*"
 _NAME = re.compile(rf"(?:(?:({_PART}(?::[0-9]+)?)/)?({_PART})/)?({_PART})(?::({_PART}))?")
@@ -49,3 +50,14 @@ def _blobs(root: Path, manifest: Path) -> dict[str, Path]:
         if digest := re.fullmatch(r"sha256:([0-9a-f]{64})", entry.text("digest")):
             blobs[entry.text("mediaType").rpartition(".")[2]] = root / "blobs" / f"sha256-{digest[1]}"
     return blobs
+
+
+def stored_options(name: str) -> dict[str, Word]:
+    """The whole-number parameters that Ollama keeps with a model. They beat its variables."""
+    if not (path := (blobs_of(name) or {}).get("params")):
+        return {}
+    try:
+        stored = dict(read_json(path))  # type: ignore[call-overload]
+    except (OSError, TypeError, ValueError) as error:
+        raise AdvisorError(f"cannot read the parameters of Ollama's {name} in {path}: {error}") from error
+    return {key: Word(str(value)) for key, value in stored.items() if type(value) is int}

@@ -10,7 +10,6 @@ from gpu_advisor.installed import installed_build
 from gpu_advisor.kernels.errors import AdvisorError
 from gpu_advisor.machine import Progress, quietly
 from gpu_advisor.plan import Plan
-from gpu_advisor.readers.command import stored_options
 from gpu_advisor.readers.configs import read_config
 from gpu_advisor.readers.configs.comments import Comments
 from gpu_advisor.readers.configs.config import Config, Server
@@ -19,6 +18,7 @@ from gpu_advisor.readers.configs.plans import config_of, is_plan, plan_in
 from gpu_advisor.readers.configs.secrets import Secrets, redacted
 from gpu_advisor.readers.configs.source import PASTED, Source
 from gpu_advisor.readers.models import served_as
+from gpu_advisor.readers.ollama_store import stored_options
 from gpu_advisor.rules.assessment import Finding, by_severity
 from gpu_advisor.rules.engines import ENGINES, engine_named, engine_running
 from gpu_advisor.rules.groups import Group

@@ -2,12 +2,11 @@
 
 import functools
 import json
-import shlex
 from dataclasses import replace
 
 from gpu_advisor import api
 from gpu_advisor.kernels.sizes import GIB
-from gpu_advisor.readers.command import read_command
+from gpu_advisor.readers.configs import read_config
 from gpu_advisor.rules.engines import engine_named
 from support import field
 from support.advice import validate_command
@@ -19,7 +18,7 @@ def model(name, *weights):
 
 
 def server(command, name, gpu, version=None, weights=()):
-    launch = replace(read_command(shlex.split(command), {}), build=api.Build(version=version))
+    launch = replace(read_config(api.Source.pasted([command])).servers[0].launch, build=api.Build(version=version))
     machine = api.Machine(gpu)
     return engine_named(launch.engine).resolve(model(name, *weights), machine.budgeted(machine.named()), launch)
 
