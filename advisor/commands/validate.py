@@ -118,7 +118,7 @@ def _opened(name: str) -> "Source":
 
 
 def _checked(validator: "Validator", source: "Source", *, skip_unrelated: bool) -> list["Validation"]:
-    from gpu_advisor.validation.validator import NoServerError
+    from gpu_advisor.readers.configs.config import NoServerError
 
     try:
         return [validator.check(source)]

@@ -12,7 +12,7 @@ from gpu_advisor.machine import Progress, quietly
 from gpu_advisor.plan import Plan
 from gpu_advisor.readers.configs import read_config
 from gpu_advisor.readers.configs.comments import Comments
-from gpu_advisor.readers.configs.config import Config, Server
+from gpu_advisor.readers.configs.config import Config, NoServerError, Server
 from gpu_advisor.readers.configs.named_files import with_named_files
 from gpu_advisor.readers.configs.plans import config_of, is_plan, plan_in
 from gpu_advisor.readers.configs.secrets import Secrets, redacted
@@ -28,10 +28,6 @@ from gpu_advisor.validation.machines import Machines
 from gpu_advisor.validation.models import Models, unread, with_model_settled
 from gpu_advisor.validation.outcome import Checked, Validation
 from gpu_advisor.validation.request import Request, over
-
-
-class NoServerError(AdvisorError):
-    """The file could be read, and starts none."""
 
 
 @dataclass(frozen=True)

@@ -37,14 +37,15 @@ FORMATS = (
     Format("recipe", _RECIPE),
     Format("presets", r"^\[[^\]\s\"{][^\]\n]*\][ \t\r]*$", ("*.ini",)),
     Format("documents", r"\A\s*\{\s*\"|^[\w-]+:(\s|$)", ("*.yaml", "*.yml", "*.json")),
+    _SHELL._replace(content="<<"),  # the others may be its here-documents
 )
 
 
 def format_of(source: Source) -> Format:
     """By content first, since what is piped has no name. A pasted command is a script of one line."""
-    by_content = (kind for kind in FORMATS if re.search(kind.content, source.text, re.MULTILINE))
-    by_name = (kind for kind in FORMATS if any(PurePath(source.name).match(name) for name in kind.names))
-    return next(by_content, None) or next(by_name, _SHELL)
+    named = [kind for kind in FORMATS if any(PurePath(source.name).match(name) for name in kind.names)]
+    by_content = (kind for kind in (*named, *FORMATS) if re.search(kind.content, source.text, re.MULTILINE))
+    return next(by_content, named[0] if named else _SHELL)
 
 
 def read_config(source: Source) -> Config:

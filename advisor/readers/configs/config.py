@@ -5,10 +5,15 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import NamedTuple
 
+from gpu_advisor.kernels.errors import AdvisorError
 from gpu_advisor.readers.configs.text import Text
 from gpu_advisor.rules.assessment import Finding
 from gpu_advisor.rules.changes import Change
 from gpu_advisor.rules.launch import Launch, Span
+
+
+class NoServerError(AdvisorError):
+    """The file is about something else."""
 
 
 class Replacement(NamedTuple):
