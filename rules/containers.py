@@ -58,7 +58,11 @@ def container_no_gpu(case: Case[Any]) -> Iterator[Problem]:
     if not (box := container_of(case.launch)) or (box.gpus and gpus_given(case.launch) != 0):
         return
     installed, used = case.launch.build.installed, len(_own_cards(case))
-    if installed and installed.backends == ():  # an image for the CPU has no use for one
+    if (installed and installed.backends == ()) or (box.image and "cpu" in box.image.text.rpartition("/")[2]):
+        return  # an image for the CPU has no use for one
+    if not box.gpus and (named := case.launch.env.get("NVIDIA_VISIBLE_DEVICES")) and named.span:
+        message = "this variable gives GPUs only where NVIDIA's runtime is the default"
+        yield Problem("warning", message, _GIVE_GPUS[box.kind], named.span, uncertain=True)
         return
     starts = engine_named(case.launch.engine).runs_on_cpu
     message = "the container is given no GPU, so the server " + ("runs on the CPU" if starts else "finds no device")
@@ -189,11 +193,11 @@ def memory_limit(case: Case[Any]) -> Iterator[Problem]:
     need = f"allocates about {show_bytes(allocated)}" if allocated > size else f"maps and holds {show_bytes(whole)}"
     enough = round_up(whole + doubt, GIB)
     yield Problem(
-        "error" if allocated - doubt > size else "warning",
+        "error" if allocated - doubt >= size else "warning",
         f"the limit is {show_bytes(size)}, and the server {need} on the host",
         f"raise it to {enough // GIB} GiB, or keep less on the host",
         limit.span,
-        uncertain=allocated - doubt <= size < allocated,
+        uncertain=allocated - doubt < size < allocated,
         remedies=(remedy(container("memory_limit_bytes", enough)),),
     )
 

@@ -12,7 +12,7 @@ from gpu_advisor.rules.paged import splitting
 from gpu_advisor.rules.paged.checks import LOAD_MARGIN
 from gpu_advisor.rules.paged.server import AnyServer, Setup
 from gpu_advisor.rules.paged.speed import speed
-from gpu_advisor.rules.proposals import Proposal, flag, remedy
+from gpu_advisor.rules.proposals import Proposal, dropped, flag, remedy
 
 check: Checks[AnyServer] = Checks()
 
@@ -57,7 +57,9 @@ def _note(message: str, fix: str, span: Span | None, *proposals: Proposal) -> Pr
 
 
 def _removals(setup: Setup, keys: tuple[str, ...]) -> list[Proposal]:
-    return [flag(f"--{key}", None) for key in keys if key in setup.settings.given]
+    """A level such as -O0 is one word with its flag."""
+    given = (setup.settings.given[key] for key in keys if key in setup.settings.given)
+    return [dropped(each.flag) if each.flag.text.startswith("-O") else flag(each.spelling, None) for each in given]
 
 
 @check
@@ -75,7 +77,9 @@ def graphs_off(case: Case[AnyServer]) -> Iterator[Problem]:
     keys = _GRAPH_SIZES if setup.graph_requests else _GRAPH_SWITCHES
     keys = keys if setup.graph_requests or given.keys() & keys else _GRAPH_SETTINGS
     if (removals := _removals(setup, keys)) and (found := gain(case, *removals)):
-        name = next(given[key].spelling for key in keys if key in given)
+        name = (
+            "its cudagraph_mode" if "compilation-config" in keys and "compilation-config" in given else removals[0].name
+        )
         what = f"graphs for {case.load.concurrency} requests" if setup.graph_requests else "CUDA graphs"
         yield _note(
             f"{what} fit too, and would decode {found}", f"remove {name}", setup.settings.span(*keys), *removals

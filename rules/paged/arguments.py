@@ -174,20 +174,29 @@ class Arguments:
                 return all(self._knows_key(row, setting, key, table) for key in table)
             self.refuse_setting(setting, "a JSON object")
             return False
-        return row.vocabulary != "choices" or self.knows_word(row, setting)
+        return row.vocabulary != "choices" or self._knows_word(row, setting)
 
     def _vocabulary(self, row: Flag) -> set[str] | None:
         """None where the tables cannot tell."""
         sure = self.syntax.complete and not self.version.outside
         return words_at(vocabulary(self.syntax, row), self.version) if sure else None
 
-    def knows_word(self, row: Flag, setting: Setting) -> bool:
-        """Notes a fault if it does not."""
+    def knows_name(self, key: str) -> bool:
+        """Whether a flag's value is in the engine's registry, if the flag is given. Notes a fault if it is not."""
+        return key not in self.given or self._knows_word(flags(self.syntax)[f"--{key}"], self.given[key])
+
+    def _knows_word(self, row: Flag, setting: Setting) -> bool:
         words, fold = self._vocabulary(row), values.folded if row.folds else str
         if words is None or fold(setting.text) in map(fold, words):
             return True
-        why = changed(vocabulary(self.syntax, row), setting.text, self.version)
-        self.refuse_setting(setting, f"one of {values.listed(words)}", values.nearest(setting.text, words), why)
+        why, near = (
+            changed(vocabulary(self.syntax, row), setting.text, self.version),
+            values.nearest(setting.text, words),
+        )
+        name, text = setting.spelling, setting.text[:80]
+        message = f"{name} {text} {why}" if why else f"{name} has no choice {text!r}"
+        fix = f"did you mean {near}?" if near else f"give one of {values.listed(words, 40)}"
+        self.fault(message, fix, setting.span, _corrected(name, near))
         return False
 
     def _knows_key(self, row: Flag, setting: Setting, key: str, table: dict[str, Any] | None = None) -> bool:
@@ -213,16 +222,14 @@ class Arguments:
         if (problem := Problem("error", message, fix, span, remedies=remedies)) not in self.faults:
             self.faults.append(problem)
 
-    def refuse_setting(self, setting: Setting, expected: str, meant: object = None, why: str | None = None) -> None:
+    def refuse_setting(self, setting: Setting, expected: str, meant: str | None = None) -> None:
         """JSON is not repeated, as it may hold a secret."""
-        name, text = setting.spelling, setting.text[:80]
+        name, span = setting.spelling, setting.span
         if "JSON" in expected:
-            self.fault(f"{name} takes {expected}", "check its quotes, and quote its keys", setting.span)
-            return
-        message = f"{name} {text} {why}" if why else f"{name} takes {expected}, not {text!r}"
-        fix = f"write {meant}" if meant else f"give {expected}" if why else "correct the value"
-        removal = remedy(flag(name, None), gives_up=f"the setting of {name}")
-        self.fault(message, fix, setting.span, remedy(flag(name, meant)) if meant else removal)
+            self.fault(f"{name} takes {expected}", "check its quotes, and quote its keys", span)
+        else:
+            fix = f"write {meant}" if meant else "correct the value"
+            self.fault(f"{name} takes {expected}, not {setting.text[:80]!r}", fix, span, _corrected(name, meant))
 
     @property
     def is_open(self) -> bool:
@@ -255,6 +262,10 @@ class Arguments:
     def span(self, *keys: str) -> Span | None:
         """Of the first of these that is set."""
         return next((self.given[key].span for key in keys if key in self.given), None)
+
+
+def _corrected(name: str, meant: str | None) -> Remedy:
+    return remedy(flag(name, meant), gives_up="" if meant else f"the setting of {name}")
 
 
 def _valued(name: str, word: Word, *proposals: Proposal) -> Problem:

@@ -3,7 +3,7 @@
 from typing import Any
 
 from gpu_advisor.rules.engine import Checks
-from gpu_advisor.rules.paged import advice, checks, memory, speed, spelling, variables
+from gpu_advisor.rules.paged import checks, memory, speed, spelling, variables
 
 SHARED: dict[str, Any] = {
     "devices": lambda server: server.setup.cards,
@@ -14,7 +14,6 @@ SHARED: dict[str, Any] = {
     "cache_formats": memory.cache_formats,
     "speed": speed.speed,
     "attention": speed.describe_attention,
-    "advice": (advice.check,),
 }
 
 

@@ -29,7 +29,7 @@ class Settings(Arguments):
     def text(self, key: str) -> str | None:
         return texts[0] if (texts := self.texts(key)) and texts[0] not in ("", "None") else None
 
-    def refuse(self, key: str, expected: str, meant: object = None) -> None:
+    def refuse(self, key: str, expected: str, meant: str | None = None) -> None:
         self.refuse_setting(self.given.pop(key), expected, meant)
 
     def among(self, meanings: Mapping[str, str], harmless: Collection[str]) -> list[Word]:

@@ -87,10 +87,10 @@ def invalid_value(case: Case[AnyServer]) -> Iterator[Problem]:
     Source: each release's parser: vLLM's engine/arg_utils.py and SGLang's server_args.py.
     """
     settings: Settings = case.server.setup.settings
-    for key, setting in settings.given.items():
+    for key in settings.given:
         row = flags(settings.syntax)[f"--{key}"]
         if row.vocabulary == "names" and settings.text(key) and not _may_be_added(settings, key):
-            settings.knows_word(row, setting)
+            settings.knows_name(key)
     yield from settings.faults
 
 

@@ -1,7 +1,7 @@
 """SGLang's server."""
 
 from gpu_advisor.rules.engine import Engine
-from gpu_advisor.rules.paged import kv_types, layouts, serving
+from gpu_advisor.rules.paged import advice, kv_types, layouts, serving
 from gpu_advisor.rules.paged.engine import SHARED, with_shared
 from gpu_advisor.rules.paged.knobs import knobs_of
 from gpu_advisor.rules.sglang import budget, candidates, checks, choices, combinations, resolve
@@ -19,6 +19,7 @@ SGLANG: Engine[budget.SglangServer] = Engine(
     resolve=lambda model, profile, launch: budget.sized(resolve.set_up(model, profile, resolve.settings_of(launch))),
     **SHARED,
     checks=with_shared(checks.check, combinations.check),
+    advice=(advice.check,),
     kv_types=("auto", "fp8_e4m3"),
     kv_costs={"fp8_e4m3": kv_types.FP8_COST},
     candidates=candidates.candidates,

@@ -22,6 +22,7 @@ from gpu_advisor.rules.sglang.setup import SPLITS_FLAG
 _MOST_FRACTION = 0.93
 _MOST_GRAPH_REQUESTS = 256
 _RENDEZVOUS_PORT = 20000
+_EVICTION_STEPS = 128
 
 
 @dataclass(frozen=True)
@@ -102,6 +103,30 @@ def _holding(server: SglangServer, share: float) -> int:
     return bisect.bisect_left(range(1, setup.sequences + 1), True, key=is_short)
 
 
+def _window_ratio(server: SglangServer, share: float) -> float | None:
+    """A lower one than the default, if more requests then have the whole context.
+
+    The window pool keeps the engine's own worst case (compute_swa_request_cap): each request's window with what is not
+    yet evicted behind it, and two chunks in flight.
+    """
+    setup, window = server.setup, server.pool.window
+    if not (window and setup.window_ratio and setup.traits.evicts_windows) or setup.model.is_recurrent:
+        return None
+    if any(shape.chunked for shape in setup.census.shapes) or (held := _holding(server, share)) >= setup.sequences:
+        return None
+    each = window + max(window, _EVICTION_STEPS) * (1 + setup.drafted) + 2 * setup.page
+
+    def ratio(requests: int) -> float:
+        return math.ceil(100 * (each + 2 * setup.step_tokens / requests) / setup.context) / 100
+
+    def is_short(requests: int) -> bool:
+        return _holding(budget.sized(replace(setup, window_ratio=ratio(requests))), share) < requests
+
+    more = range(held + 1, setup.sequences + 1)
+    lower = ratio(held + max(1, bisect.bisect_left(more, True, key=is_short)))
+    return lower if lower < setup.window_ratio else None
+
+
 def _pinned(draft: _Draft) -> _Draft | None:
     """The engine's own fraction where that holds the load, and else the most that is safe."""
     server = draft.server()
@@ -110,6 +135,8 @@ def _pinned(draft: _Draft) -> _Draft | None:
         plain = draft.kv_type == "auto" and setup.dtype == "bf16" and setup.settings.version.since("0.5.4")
         return _pinned(replace(draft, kv_type="bf16")) if plain else draft if draft.kv_type == "auto" else None
     most = _most_fraction(server)
+    if ratio := _window_ratio(server, most):
+        server = budget.sized(setup := replace(setup, window_ratio=ratio))
     usual = min(fraction.default_fraction(setup), most)
     share = usual if _holding(server, usual) >= setup.sequences else most
     flags: dict[str, object] = {

@@ -65,6 +65,8 @@ class Traits(NamedTuple):
     graphs_follow_requests: bool = False
     """Upward as well as downward."""
     splits_windows: bool = False
+    evicts_windows: bool = False
+    """A running request gives back what has left its window."""
     gemma_splits_windows: bool = False
     tracking_slots: int = 0
     """State slots of a request beyond the radix cache's three."""
@@ -81,6 +83,7 @@ _CHANGES: dict[str, dict[str, object]] = {
     "0.4.9": {"splits_windows": True},
     "0.5.3": {"reserve": "by-settings", "tiers": (_SMALL, Tier(35, 2048, 16, 80), Tier(60, 4096, 32, 160), *_LARGE)},
     "0.5.5": {"tiers": (_SMALL, Tier(35, 2048, 24, 80), Tier(60, 4096, 32, 160), *_LARGE), "fp8_sparse_cache": True},
+    "0.5.8": {"evicts_windows": True},
     "0.5.10": {"draft_reserve_mib": 4096, "prefill_graphs": True},
     "0.5.14": {"draft_reserve_mib": 0, "tracking_slots": 2},
     "0.5.20": {"tiers": (_SMALL, Tier(35, 4096, 48, 160), Tier(60, 4096, 32, 160), *_LARGE)},

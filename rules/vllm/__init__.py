@@ -1,7 +1,7 @@
 """vLLM's API server."""
 
 from gpu_advisor.rules.engine import Engine
-from gpu_advisor.rules.paged import kv_types, layouts
+from gpu_advisor.rules.paged import advice, kv_types, layouts
 from gpu_advisor.rules.paged.engine import SHARED, with_shared
 from gpu_advisor.rules.paged.knobs import knobs_of
 from gpu_advisor.rules.vllm import budget, candidates, checks, choices, combinations, fallbacks, resolve, serving
@@ -19,6 +19,7 @@ VLLM: Engine[budget.VllmServer] = Engine(
     resolve=lambda model, profile, launch: budget.sized(resolve.set_up(model, profile, resolve.settings_of(launch))),
     **SHARED,
     checks=with_shared(*CHECKS),
+    advice=(advice.check, fallbacks.advice),
     kv_types=("auto", "fp8", "int8_per_token_head"),
     kv_costs={
         "fp8": kv_types.FP8_COST,

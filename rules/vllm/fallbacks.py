@@ -7,6 +7,7 @@ from gpu_advisor.rules.proposals import flag, remedy
 from gpu_advisor.rules.vllm.budget import VllmServer
 
 check: Checks[VllmServer] = Checks()
+advice: Checks[VllmServer] = Checks()
 
 
 @check
@@ -71,3 +72,28 @@ def dtype_narrowed(case: Case[VllmServer]) -> Iterator[Problem]:
     if unasked and setup.dtype == "f16" and case.model.checkpoint.dtype == "bf16":
         message = f"{case.model.name} is bfloat16, and runs in float16 on the {setup.gpu.name}"
         yield Problem("note", message, "check its answers", setup.settings.span("dtype"))
+
+
+@check
+def plugin_needed(case: Case[VllmServer]) -> Iterator[Problem]:
+    """Since 0.28 vLLM has no bitsandbytes loader of its own, and stops at such weights unless a plugin adds one.
+
+    Source: vLLM's model_executor/layers/quantization/__init__.py.
+    """
+    settings = case.server.setup.settings
+    methods = (case.model.checkpoint.method, settings.text("quantization"), settings.text("load-format"))
+    if "bitsandbytes" in methods and settings.version.since("0.28"):
+        message, span = f"vLLM {settings.version.name} needs a plugin for bitsandbytes", settings.span("quantization")
+        yield Problem("warning", message, "install it, or serve AWQ or FP8 weights", span, uncertain=True)
+
+
+@advice
+def kv_scales_missing(case: Case[VllmServer]) -> Iterator[Problem]:
+    """An fp8 cache takes its scales from the checkpoint. Without them it uses 1, which clips a model with large keys.
+
+    Source: vLLM's model_executor/layers/quantization/kv_cache.py.
+    """
+    setup = case.server.setup
+    if any(kernel.kv_type.family == "e4m3" for kernel in setup.kernels.values()) and not case.model.checkpoint.kv_type:
+        message = f"{case.model.name} declares no scales for an fp8 cache, so they are 1"
+        yield Problem("note", message, "check its answers at long contexts", setup.settings.span("kv-cache-dtype"))

@@ -302,5 +302,9 @@ def _sees(settings: Settings) -> bool:
 def _uncounted(settings: Settings, known: Sequence[Backend]) -> Iterator[Word]:
     yield from settings.among(_UNSIZED, _HARMLESS)
     yield from context.uncounted(settings, "hf-overrides")
-    if (name := _named_backend(settings)) and not _backend(settings, known):
+    if (
+        (name := _named_backend(settings))
+        and not _backend(settings, known)
+        and settings.knows_name("attention-backend")
+    ):
         yield Word(f"what the back end {name} accepts", settings.span("attention-backend", "attention-config"))

@@ -45,6 +45,7 @@ def test_no_value_of_any_flag_gives_a_traceback(program):
     values = ["0", "1", "3", "-1", "0.5", "1e99", "nan", "9" * 30, "1024", "", "auto", "{}", '{"a":[1]}', "[", "é"]
     for _ in range(400):
         words = [word for _ in range(4) for word in (rng.choice(sizing), rng.choice(values))]
+        words += [rng.choice(names) + rng.choice(["", ".a", ".a+"]), rng.choice(values)]
         with contextlib.suppress(api.AdvisorError):
             plan = check(f"{program} {shlex.join(words)}", rng.choice(MODELS), rng.choice(MACHINES))
             assert plan.memory.kv_tokens >= 0
@@ -104,3 +105,13 @@ def test_a_checkpoints_own_cache_type_is_overridden_where_nothing_reads_it(engin
     scaled = plain.model_copy(update={"checkpoint": plain.checkpoint.model_copy(update={"kv_type": "fp8"})})
     plan = recommend(scaled, "A100 80GB", engine=engine, context=8192)
     assert (plan.verdict, flag(plan, "--kv-cache-dtype"), plan.choices.kv_dtype.value) == ("ok", written, written)
+
+
+def test_sglangs_window_pool_shrinks_only_where_that_holds_more():
+    def ratio_and_plan(context):
+        plan = advised("gemma-4-26b-a4b", "H100", "sglang", context=context, concurrency=4)
+        return float(flag(plan, "--swa-full-tokens-ratio")), plan
+
+    (usual, _), (lower, plan) = ratio_and_plan(4096), ratio_and_plan(131072)
+    assert (usual, plan.verdict) == (0.8, "ok")
+    assert 4 * 2 * 1024 + 2 * 8192 <= lower * plan.memory.kv_tokens_range[0] < 0.2 * plan.memory.kv_tokens
