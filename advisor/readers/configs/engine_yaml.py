@@ -47,9 +47,9 @@ _PYTHON = yaml.SafeLoader("")
 
 def _syntax(engine: str) -> Syntax:
     if engine == "sglang":
-        from gpu_advisor.rules.sglang.releases import SYNTAX
+        from gpu_advisor.rules.sglang.syntax import SYNTAX
     else:
-        from gpu_advisor.rules.vllm.releases import SYNTAX
+        from gpu_advisor.rules.vllm.syntax import SYNTAX
     return SYNTAX
 
 
