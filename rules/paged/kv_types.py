@@ -1,10 +1,12 @@
 """What a cached token takes."""
 
+from collections.abc import Mapping
 from typing import Literal, NamedTuple
 
 from gpu_advisor.kernels.formats import FORMATS
 from gpu_advisor.rules.model import Attention, Dtype, Recurrent
 from gpu_advisor.rules.paged.parallel import Parallel
+from gpu_advisor.rules.versions import Version
 
 FP8_COST = (
     "each cached number keeps 3 bits of mantissa, an error of about 2.6%, with scale 1 unless the checkpoint has one"
@@ -60,3 +62,8 @@ def convolution_bytes(mixer: Recurrent, dtype: Dtype, parallel: Parallel, drafte
 
 def matrix_bytes(mixer: Recurrent, dtype: Dtype, parallel: Parallel) -> int:
     return FORMATS[dtype].bytes_for(mixer.matrix_elements // parallel.attention)
+
+
+def names(types: Mapping[str, KvType], version: Version) -> list[str]:
+    """Those that this version's flag takes."""
+    return ["auto", *(name for name, kv_type in types.items() if version.within(kv_type.since))]

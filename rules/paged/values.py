@@ -4,7 +4,7 @@ import contextlib
 import difflib
 import json
 import re
-from collections.abc import Collection, Mapping
+from collections.abc import Collection, Iterable, Mapping
 from typing import Any
 
 from gpu_advisor.rules.paged.flags import Kind
@@ -56,6 +56,11 @@ def meant_number(kind: Kind | None, text: str) -> str | None:
         return None
     value = float(found[1]) * 1024 ** (" kmgt".index((found[2] or " ").lower()))
     return str(int(value)) if value.is_integer() else None
+
+
+def whole_numbers(words: Iterable[object]) -> set[int]:
+    """Those of a list's words that are."""
+    return {int(text) for text in map(str, words) if text.isdecimal() and len(text) < 9}
 
 
 def folded(text: str) -> str:

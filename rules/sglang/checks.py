@@ -4,15 +4,14 @@ from collections.abc import Iterator
 
 from gpu_advisor.kernels.sizes import round_up, show_bytes
 from gpu_advisor.rules.engine import Case, Checks, Problem
-from gpu_advisor.rules.paged import values
+from gpu_advisor.rules.paged import kv_types, values
 from gpu_advisor.rules.paged.checks import half_only, overflow, refusal, setting, shortage, thin
 from gpu_advisor.rules.paged.splits import Fault, Keys, split_problems
 from gpu_advisor.rules.proposals import flag, remedy, variable
 from gpu_advisor.rules.sglang import fraction
-from gpu_advisor.rules.sglang.backends import LIMITS
+from gpu_advisor.rules.sglang.backends import KV_TYPES, LIMITS
 from gpu_advisor.rules.sglang.budget import SglangServer, free_before_loading
 from gpu_advisor.rules.sglang.pool import Pool
-from gpu_advisor.rules.sglang.resolve import kv_type_names
 
 check: Checks[SglangServer] = Checks()
 
@@ -124,7 +123,7 @@ def kv_type_unsupported(case: Case[SglangServer]) -> Iterator[Problem]:
     name, span = settings.text("kv-cache-dtype") or "auto", settings.span("kv-cache-dtype")
     families = {kernel.kv_type.family for kernel in setup.kernels.values()}
     e4m3, plain = setting("--kv-cache-dtype", "fp8_e4m3"), setting("--kv-cache-dtype", "auto", "the smaller cache")
-    if name not in (names := kv_type_names(settings)):
+    if name not in (names := kv_types.names(KV_TYPES, settings.version)):
         near = "fp8_e4m3" if name == "fp8" else values.nearest(name, names)
         message = f"SGLang {settings.version.name} has no cache type {name[:80]!r}"
         remedies = [setting("--kv-cache-dtype", near)] * bool(near)

@@ -8,7 +8,7 @@ from gpu_advisor.probes.profile import Device, Profile
 from gpu_advisor.rules import builds
 from gpu_advisor.rules.launch import Launch, Word
 from gpu_advisor.rules.model import Dtype, Model
-from gpu_advisor.rules.paged import context, drafting, kv_types, shards
+from gpu_advisor.rules.paged import context, drafting, kv_types, shards, values
 from gpu_advisor.rules.paged.kv_types import KvType
 from gpu_advisor.rules.paged.parallel import MOST_RANKS, Parallel, partition
 from gpu_advisor.rules.paged.precision import DTYPES, precision
@@ -147,10 +147,6 @@ def _parallel(census: Census, settings: Settings) -> Parallel:
     return Parallel(tensor, pipeline, replicas, groups, tensor, dealt, nodes=nodes, partition=layers)
 
 
-def kv_type_names(settings: Settings) -> list[str]:
-    return ["auto", *(name for name, kv_type in KV_TYPES.items() if settings.version.within(kv_type.since))]
-
-
 def _kv_type(census: Census, settings: Settings, release: Traits, gpu: Gpu, dtype: Dtype) -> KvType:
     if kv_type := KV_TYPES.get(settings.text("kv-cache-dtype") or "auto"):
         return kv_type
@@ -179,8 +175,7 @@ def _batch(
     for key in ("cuda-graph-max-bs", "cuda-graph-max-bs-decode"):
         graph = settings.integer(key, graph, least=0, most=MOST_TOKENS)
     listed = settings.texts("cuda-graph-bs") or settings.texts("cuda-graph-bs-decode")
-    sizes = (int(text) for text in listed if text.isdecimal() and len(text) < 9)
-    return max(1, chunk // parallel.attention_groups), max(sizes, default=graph)
+    return max(1, chunk // parallel.attention_groups), max(values.whole_numbers(listed), default=graph)
 
 
 def _phase_is_off(settings: Settings, phase: str) -> bool:

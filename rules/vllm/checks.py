@@ -4,14 +4,14 @@ from collections.abc import Iterator
 
 from gpu_advisor.kernels.sizes import MIB, show_bytes
 from gpu_advisor.rules.engine import Case, Checks, Problem
-from gpu_advisor.rules.paged import buffers, values
+from gpu_advisor.rules.paged import buffers, kv_types, values
 from gpu_advisor.rules.paged.checks import half_only, overflow, refusal, setting, shortage, thin
 from gpu_advisor.rules.paged.precision import DTYPE_NAMES, OVERFLOWS_F16, has_bf16
 from gpu_advisor.rules.paged.splits import Fault, Keys, split_problems
 from gpu_advisor.rules.proposals import remedy, variable
-from gpu_advisor.rules.vllm.backends import Obstacle
+from gpu_advisor.rules.vllm.backends import KV_TYPES, Obstacle
 from gpu_advisor.rules.vllm.budget import VllmServer, free_at_start
-from gpu_advisor.rules.vllm.resolve import kv_type_names, uses_ray
+from gpu_advisor.rules.vllm.resolve import uses_ray
 from gpu_advisor.rules.vllm.setup import VllmSetup
 
 check: Checks[VllmServer] = Checks()
@@ -179,7 +179,7 @@ def kv_type_unsupported(case: Case[VllmServer]) -> Iterator[Problem]:
     name, span = settings.text("kv-cache-dtype") or "auto", settings.span("kv-cache-dtype")
     plain = DTYPE_NAMES[setup.dtype] if checkpoint.kv_type else "auto"
     unquantised = setting("--kv-cache-dtype", plain, _SMALLER_CACHE)
-    if name not in (names := kv_type_names(settings)):
+    if name not in (names := kv_types.names(KV_TYPES, settings.version)):
         near = values.nearest(name, names) or ("fp8" if "8" in name else None)
         message = f"vLLM {settings.version.name} has no cache type {name[:80]!r}"
         remedies = [setting("--kv-cache-dtype", near)] * bool(near)

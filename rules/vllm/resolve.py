@@ -8,7 +8,7 @@ from gpu_advisor.probes.profile import Device, Profile
 from gpu_advisor.rules import builds
 from gpu_advisor.rules.launch import Launch, Word
 from gpu_advisor.rules.model import Attention, Dtype, Model
-from gpu_advisor.rules.paged import buffers, context, drafting, kv_types, shards
+from gpu_advisor.rules.paged import buffers, context, drafting, kv_types, shards, values
 from gpu_advisor.rules.paged.kv_types import KvType
 from gpu_advisor.rules.paged.parallel import MOST_RANKS, Parallel, partition
 from gpu_advisor.rules.paged.precision import DTYPES, precision
@@ -247,13 +247,9 @@ def _graphs(settings: Settings, release: Traits, card: Device, most_tokens: int)
     largest = settings.integer("max-cudagraph-capture-size", largest, most=MOST_TOKENS)
     count = min(3, largest.bit_length()) + min(largest, 256) // 8 + max(0, largest - 256) // release.graph_step
     listed = settings.texts("cudagraph-capture-sizes") or entry(table, "cudagraph_capture_sizes", list) or ()
-    if sizes := {int(text) for text in map(str, listed) if text.isdecimal() and len(text) < 9}:
+    if sizes := values.whole_numbers(listed):
         count, largest = len(sizes), max(sizes)
     return _Graphs(count, largest, full=mode not in ("PIECEWISE", "1") and level != "1", compiled=True)
-
-
-def kv_type_names(settings: Settings) -> list[str]:
-    return ["auto", *(name for name, kv_type in KV_TYPES.items() if settings.version.within(kv_type.since))]
 
 
 def _kv_type(model: Model, settings: Settings, dtype: Dtype) -> KvType:
@@ -270,7 +266,7 @@ def _type_for(shape: Attention, kv_type: KvType, settings: Settings, dtype: Dtyp
 
 
 def _plain_layers(census: Census, settings: Settings, kv_type: KvType) -> frozenset[int]:
-    layers = {int(text) for text in settings.texts("kv-cache-dtype-skip-layers") if text.isdecimal() and len(text) < 9}
+    layers = values.whole_numbers(settings.texts("kv-cache-dtype-skip-layers"))
     if kv_type.family in backends.SPARES_OUTER_LAYERS and not census.model.is_recurrent:
         layers |= {0, 1, census.depth - 2, census.depth - 1}
     return frozenset() if kv_type.is_plain else frozenset(layers)
