@@ -32,7 +32,8 @@ _RECIPE = (
 """A vllm-rdna recipe sets its launcher's keys, and runs nothing."""
 FORMATS = (
     _SHELL,
-    Format("systemd", r"^[ \t]*\[Service\]", ("*.service",)),
+    Format("shell", r"\A\s*+(?:#.*\s*+)*+(?:\$ |export \w+=|[\w./-]*(?:llama-\w+|vllm|docker|python3?) [\w\\-])"),
+    Format("systemd", r"^[ \t]*(\[Service\]|ExecStart=|Environment=)", ("*.service",)),
     Format("modelfile", r"^(?i:FROM)[ \t]+\S", ("Modelfile*", "*.modelfile")),
     Format("recipe", _RECIPE),
     Format("presets", r"^\[[^\]\s\"{][^\]\n]*\][ \t\r]*$", ("*.ini",)),

@@ -103,5 +103,10 @@ def space_after_backslash(backslash: Text, *edits: tuple[Text, str]) -> Finding:
     return slip("space-after-backslash", "error", backslash, message, "end the line with the backslash", *edits)
 
 
+def cut_short(place: Text, cause: str, fix: str, *edits: tuple[Text, str]) -> Finding:
+    message = f"{cause} ends the command here, so the server never gets the lines that follow"
+    return slip("command-cut-short", "warning", place, message, fix, *edits)
+
+
 def unquoted(value: Text, quoted: str, cause: str) -> Finding:
     return slip("missing-quotes", "error", value, cause, "put the value in single quotes", (value, quoted))

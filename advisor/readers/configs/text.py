@@ -131,6 +131,10 @@ class Text:
         """As the inside of a further quoting, in which `quote` writes a string."""
         return Text(tuple(run._replace(quote=functools.partial(_within, run.quote, quote)) for run in self.runs))
 
+    def verbatim(self) -> "Text":
+        """As a place for syntax, which must not be quoted."""
+        return Text(tuple(run._replace(quote=str) for run in self.runs))
+
     def through(self, expression: "Text") -> "Text":
         """The same, noting an expression that could be replaced to change it."""
         return replace(self, written=(*self.written[-7:], expression))

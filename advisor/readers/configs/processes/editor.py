@@ -25,6 +25,7 @@ _MOST_ATTEMPTS = 24
 _BREAK = r"[ \t]*(?:[\\^`]\r?\n|\r?\n)[ \t]*"
 _GAP = re.compile(rf"{_BREAK}|[ \t]*")
 _GAP_BEFORE = re.compile(rf"(?:{_BREAK}|[ \t]*)\Z")
+_RAW_WORD = re.compile(r"""(?:\$\{[^}\n]*\}|\\\S|'[^'\n]*'|[^\s"'\\;&|])++""")
 _SETTER = re.compile(r"(?:(?<![\w-])(?:export|set|-e|--env)[ \t]+|--env=|Environment=)\Z")
 
 
@@ -127,6 +128,9 @@ class CommandEditor:
         return _rewritten(old, new), self._like([*words[: found[0]], *new, *words[found[-1] + 1 :]])
 
     def _appended(self, new: Sequence[str]) -> Iterator[Edits]:
+        flags = [index for index, word in enumerate(self.process.words) if word.chars.startswith("-")]
+        if flags and (stretch := _stretch(self.process.words[flags[-1] :])):
+            yield from stretch.followed(new)
         for last in (self.process.words[-1], *self.process.image_and_command[-1:]):
             tokens = (last.written if self.alone else last.written[::-1]) or (last,)
             for place in filter(None, (Place.of(token.extent) for token in tokens)):
@@ -220,6 +224,8 @@ def _rewritten(old: Sequence[Text], new: Sequence[str]) -> Iterator[Edits]:
     if surplus := old[len(new) :]:
         choices.append(list(_removals(surplus)))
     yield from (list(itertools.chain(*edits)) for edits in itertools.product(*choices))
+    if stretch := _stretch(old):
+        yield stretch.replaced(new)
     outer = [Place.of(place_of(word).extent) for word in old]
     if outer[0] and outer[-1] and outer[0].source is outer[-1].source and outer[0].start <= outer[-1].start:
         yield replace(outer[0], end=outer[-1].end).replaced(new)
@@ -227,6 +233,8 @@ def _rewritten(old: Sequence[Text], new: Sequence[str]) -> Iterator[Edits]:
 
 def _removals(words: Sequence[Text]) -> Iterator[Edits]:
     """Tokens before values: a flag's use goes, and the variable that it read stays."""
+    if stretch := _stretch(words):
+        yield stretch.removed()
     places = ([*filter(None, (Place.of(text.extent) for text in (*word.written, word)))] for word in words)
     for chosen in itertools.islice(itertools.product(*places), _MOST_ATTEMPTS):
         stretches: list[Place] = []
@@ -237,6 +245,20 @@ def _removals(words: Sequence[Text]) -> Iterator[Edits]:
             else:
                 stretches.append(place)
         yield [edit for stretch in stretches for edit in stretch.removed()]
+
+
+def _stretch(words: Sequence[Text]) -> Place | None:
+    """For a flag in a string, as in `sh -c "... -m $MODEL"`, whose value's place is its variable's definition."""
+    token = words[0].written[0] if words[0].written else words[0]
+    flag = Place.of(token[:1].extent)
+    if not flag or len(words) > _MOST_ATTEMPTS:
+        return None
+    found = re.compile(rf"(?:{_GAP.pattern})".join([_RAW_WORD.pattern] * len(words))).match(
+        flag.source.text, flag.start
+    )
+    last = Place.of((words[-1].written[0] if words[-1].written else words[-1]).extent)
+    elsewhere = found and not (last and last.source is flag.source and flag.start <= last.start < found.end())
+    return replace(flag, end=found.end()) if found and elsewhere else None
 
 
 def _only_space(first: Place, second: Place) -> bool:

@@ -10,6 +10,8 @@ from gpu_advisor.readers.configs.text import Text
 from gpu_advisor.rules.assessment import Finding
 from gpu_advisor.rules.launch import Build, Enclosure
 
+SHELLS = ("sh", "bash", "dash", "ash", "zsh")
+
 
 class Slot(NamedTuple):
     """Where a setting that the file lacks can be written, and what goes before its value."""

@@ -2,10 +2,12 @@
 
 import re
 from collections.abc import Sequence
+from dataclasses import replace
 
 from gpu_advisor.readers.configs.processes.process import place_of, program_name
 from gpu_advisor.readers.configs.text import Text
-from gpu_advisor.rules.engines import ENGINES, program_of
+from gpu_advisor.rules.engines import ENGINES, engine_named, program_of
+from gpu_advisor.rules.launch import Launch
 
 _NAMES = dict.fromkeys(program.split()[0] for listing in ENGINES.values() for program in listing.programs)
 _ONLY_PRINTS = {"-h", "--help", "--usage", "--version", "--list-devices", "--cache-list", "--completion-bash"}
@@ -40,6 +42,13 @@ def started_by(words: Sequence[Text]) -> tuple[Text, ...] | None:
     program = program_of([word.chars[-256:] for word in (first, *rest[:3])])
     asks = [word.chars for word in rest[len((program or "").split()) - 1 :]]
     return (first, *rest) if program and not (asks and set(asks) <= _ONLY_PRINTS) else None
+
+
+def names_its_model(launch: Launch) -> bool:
+    """An engine may have one of its own to fall back on, which does not count."""
+    model_of = engine_named(launch.engine).model_of
+    bare = replace(launch, argv=launch.argv[: len(launch.program.split())], env={})
+    return model_of(launch) != model_of(bare)
 
 
 def _is_flag(word: Text) -> bool:

@@ -30,11 +30,6 @@ def _slip(place: Text, what: str, fix: str, *edits: tuple[Text, str]) -> Finding
     return slips.slip("typographic-character", "error", place, what, fix, *edits)
 
 
-def _raw(text: Text) -> Text:
-    """As a place for syntax, which must not be quoted."""
-    return Text(tuple(run._replace(quote=str) for run in text.runs))
-
-
 def _spaces(words: Sequence[Text], found: list[Finding]) -> Iterator[Text]:
     for word in words:
         in_a_sentence = " " in word.chars or not re.search(rf"^-|(^|\W)[-{_DASHES}]|^\W|\W$", word.chars)
@@ -42,7 +37,7 @@ def _spaces(words: Sequence[Text], found: list[Finding]) -> Iterator[Text]:
         for gap in () if in_a_sentence else re.finditer(rf"[{_SPACES}{_INVISIBLE}]+", word.chars):
             place, plain = word[gap.start() : gap.end()], " " * bool(re.search(f"[{_SPACES}]", gap[0]))
             message = f"this is U+{ord(gap[0][0]):04X}, which does not part words"
-            found.append(_slip(place, message, "type a plain space", (_raw(place), plain)))
+            found.append(_slip(place, message, "type a plain space", (place.verbatim(), plain)))
             yield from [word[position : gap.start()]] * (gap.start() > position)
             position = gap.end()
         yield from [word] if not position else [word[position:]] * (position < len(word.chars))
@@ -66,7 +61,9 @@ def _quotes(words: Sequence[Text], found: list[Finding]) -> Iterator[Text]:
         first, last = whole[opening.start(1) : opening.end()], whole[-1:]
         plain = "'" if opening[1] in "\u2018\u2019" else '"'
         message = "these quotes are typographic, so they quote nothing, and the server gets them"
-        found.append(_slip(first, message, f"type {plain} for both", (_raw(first), plain), (_raw(last), plain)))
+        found.append(
+            _slip(first, message, f"type {plain} for both", (first.verbatim(), plain), (last.verbatim(), plain))
+        )
         yield Text.joined([whole[: opening.start(1)], whole[opening.end() : -1]])
         index = end
 
@@ -78,5 +75,5 @@ def _dashes(word: Text, found: list[Finding]) -> Text:
     single = len(lead) == 1 and (lead not in _DASHES or _SHORT_NAMES.fullmatch(name))
     plain, place = f"{'-' if single else '--'}{name}", word[: flag.end()]
     message = f"{flag[0]} has a typographic dash, so it is no flag"
-    found.append(_slip(place, message, f"type {plain}", (_raw(place), plain)))
+    found.append(_slip(place, message, f"type {plain}", (place.verbatim(), plain)))
     return replace(Text.joined([place.reads(plain), word[flag.end() :]]), written=word.written)

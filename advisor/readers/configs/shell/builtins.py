@@ -186,11 +186,11 @@ def _let(shell: Flow, name: str, words: Sequence[Text]) -> bool | None:
 def _leave(shell: Flow, name: str, words: Sequence[Text]) -> bool | None:
     count = _count(words)
     if name == "exit" or name == "return":
-        shell.state.status = shell.state.status if not words else None if count is None else count == 0
-        shell.leave(shell.returns[-1] if name == "return" and shell.returns else [])
+        status = shell.state.status if not words else None if count is None else count == 0
+        shell.leave(shell.returns[-1] if name == "return" and shell.returns else [], status)
     elif shell.loops:
         loop = shell.loops[-min(count or 1, len(shell.loops))]
-        shell.leave(loop.broken if name == "break" else loop.continued)
+        shell.leave(loop.broken if name == "break" else loop.continued, True)
     return True
 
 

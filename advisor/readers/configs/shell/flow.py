@@ -52,7 +52,9 @@ class Flow(abc.ABC):
         self.budget.spend(1 + len(self.state.variables) // 16)
         return self.state.copy()
 
-    def leave(self, to: list[State | None]) -> None:
+    def leave(self, to: list[State | None], status: bool | None) -> None:
+        if self.alive:
+            self.alive.status = status
         to.append(self.alive)
         self.alive = None
 
@@ -111,9 +113,9 @@ class Flow(abc.ABC):
         self.returns.append([])
         with self.budget.nested():
             yield
-        self._merge([self.alive, *self.returns.pop()])
+        self.merge([self.alive, *self.returns.pop()])
 
-    def _merge(self, states: Sequence[State | None]) -> None:
+    def merge(self, states: Sequence[State | None]) -> None:
         if sum(map(bool, states)) > 1:
             self.budget.spend(sum(len(state.variables) for state in states if state) // 8)
         self.alive = merged(states)
@@ -136,13 +138,13 @@ class Flow(abc.ABC):
                 continue
             otherwise, count = None if holds else self.fork(), len(self._started)
             body()
-            self.leave(ends)
+            ends.append(self.alive)
             self.alive = otherwise
             if otherwise and len(self._started) > count and (test, body) != arms[-1]:
                 otherwise.running = None
         if self.alive and resets:
             self.state.status = True
-        self._merge([*ends, self.alive])
+        self.merge([*ends, self.alive])
 
     def _chain(self, chain: syntax.Chain) -> None:
         self.run(chain.first)
@@ -153,7 +155,7 @@ class Flow(abc.ABC):
             self.run(statement)
             if skipped:
                 skipped.status = not after
-                self._merge([self.alive, skipped])
+                self.merge([self.alive, skipped])
 
     def _case(self, case: syntax.Case) -> None:
         subject = self.expand.string(case.subject.parts)
@@ -210,14 +212,17 @@ class Flow(abc.ABC):
 
         def turn() -> None:
             body()
-            self._merge([self.alive, *loop.continued])
+            self.merge([self.alive, *loop.continued])
             loop.continued.clear()
             if self.alive:
                 step()
 
         for count in itertools.count():
-            before = self._contents() if settles and self.alive else None
-            if not self.alive or (truth := holds()) is False:
+            if not self.alive:
+                break
+            before, status = self._contents() if settles else None, self.state.status if count else True
+            if (truth := holds()) is False:
+                self.leave(loop.broken, status)
                 break
             if truth is None or count > MOST_TURNS:
                 self._any_number(turn, holds)
@@ -226,9 +231,8 @@ class Flow(abc.ABC):
             if settles and self.alive and self._contents() == before:
                 self.alive = None
         self.loops.pop()
-        self._merge([self.alive, *loop.broken])
-        if self.alive:
-            self.state.status = None
+        self.leave(loop.broken, None)
+        self.merge(loop.broken)
 
     def _contents(self) -> dict[str, tuple[object, ...]]:
         self.budget.spend(len(self.state.variables) // 4)
@@ -237,10 +241,11 @@ class Flow(abc.ABC):
     def _any_number(self, turn: Step, holds: Step) -> None:
         """Until all that a turn changes is unknown. Only the last turn's servers count."""
         count, doubtful, running = len(self._started), None, self.state.running
-        while doubtful != (now := {name for name, held in self._contents().items() if "\\x00" in repr(held)}):
+        while doubtful != (now := self.state.doubtful):
             del self._started[count:]
-            doubtful, self.state.running, before = now, running, self.fork()
+            doubtful, self.state.running = now, running
+            before = self.fork()
             turn()
             if self.alive:
                 holds()
-            self._merge([self.alive, before])
+            self.merge([self.alive, before])

@@ -9,8 +9,8 @@ from dataclasses import replace
 
 from gpu_advisor.readers.configs import slips
 from gpu_advisor.readers.configs.processes.options import options_of
-from gpu_advisor.readers.configs.processes.process import Process, Slot
-from gpu_advisor.readers.configs.processes.programs import started_by
+from gpu_advisor.readers.configs.processes.process import SHELLS, Process, Slot
+from gpu_advisor.readers.configs.processes.programs import names_its_model, started_by
 from gpu_advisor.readers.configs.processes.typography import mended
 from gpu_advisor.readers.configs.processes.wrappers import unwrapped
 from gpu_advisor.readers.configs.shell import builtins
@@ -22,26 +22,18 @@ from gpu_advisor.readers.configs.shell.scripts import script_at, with_unix_lines
 from gpu_advisor.readers.configs.shell.state import ARGUMENTS, OUTPUT, State, Variable, array
 from gpu_advisor.readers.configs.shell.syntax import parse
 from gpu_advisor.readers.configs.shell.tokens import Token
-from gpu_advisor.readers.configs.shell.words import NAME
+from gpu_advisor.readers.configs.shell.words import NAME, Unparsable
 from gpu_advisor.readers.configs.text import Text
 from gpu_advisor.rules.assessment import Finding
-from gpu_advisor.rules.engines import engine_named
-from gpu_advisor.rules.launch import Launch
 
-_SHELLS = ("sh", "bash", "dash", "ash", "zsh")
 _SETS_UP_TOOLS = re.compile(r"(activate|conda\.sh|mamba\.sh|vars\.sh|set_?env\.sh|profile|\.?bashrc|\.zshrc|bin/env)$")
 """Files that are sourced for their PATH."""
+_WORTH_FOLLOWING = re.compile(
+    r"\b(pwd|dirname|basename|realpath|readlink|run|create|nohup)\b|\$\{?\w+\[@\]|[^&>]&[^&>]"
+)
+"""A substitution that may give a path, or start a server."""
+_MOST_RECURSION = 3
 _NAMES_AN_ENGINE = re.compile(r"llama|vllm|sglang|strata", re.IGNORECASE)
-
-
-def _names_its_model(launch: Launch) -> bool:
-    """An engine may have one of its own to fall back on."""
-    model = engine_named(launch.engine).model_of(launch)
-    written = [*launch.words, *launch.environment.values()]
-    return bool(
-        model
-        and any(text in model or model in text for text in written[len(launch.program.split()) :] if len(text) > 3)
-    )
 
 
 class Shell(Flow):
@@ -58,6 +50,7 @@ class Shell(Flow):
         self.reading, self.process, self.background = reading, process, process.detached
         self._first_folder, self._lines, self._is_inner = own["PWD"], lines, bool(lines)
         self._for_windows = for_windows
+        self._entered: dict[str, list[State]] = {}
         self._hidden: list[dict[str, Variable | None]] = []
 
     @property
@@ -86,7 +79,7 @@ class Shell(Flow):
         started, count, before = self.reading.started, len(self.reading.started), self.fork()
         self._simple(tokens[:cut], found)
         launches = [one.launch for one in started[count:]]
-        if not launches or not all(map(_names_its_model, launches)):
+        if not launches or not all(map(names_its_model, launches)):
             del started[count:]
             self.alive = before
             self._simple(tokens, tuple(slip.model_copy(update={"severity": "error"}) for slip in found))
@@ -114,8 +107,8 @@ class Shell(Flow):
         tokens = self._without_spaces([token for token in written if token.kind != "redirection"])
         count = next((index for index, token in enumerate(tokens) if not builtins.assigns(token)), len(tokens))
         first = tokens[count] if count < len(tokens) else None
-        self.state.status = True
         if not first:
+            self.state.status = True
             for token in tokens:
                 builtins.assign(self, token)
         elif first.kind == "arithmetic":
@@ -182,7 +175,7 @@ class Shell(Flow):
         elif name in (".", "source") and arguments:
             self._source(arguments[0])
         elif name == "eval":
-            self.run(parse(Text.joined(part for word in arguments for part in (word, Text.plain(" "))), self.budget))
+            self._run_string(Text.joined(part for word in arguments for part in (word, Text.plain(" "))))
         elif name in builtins.BUILTINS:
             status = builtins.BUILTINS[name](self, name, arguments)
             if self.alive:
@@ -195,11 +188,17 @@ class Shell(Flow):
 
     def call(self, name: str, arguments: Sequence[Text] | None, found: tuple[Finding, ...] = ()) -> None:
         """With None, as if from outside."""
+        if len(entered := self._entered.setdefault(name, [])) >= _MOST_RECURSION:
+            self.merge([self.alive, entered[0]])  # what it has changed so far, it may change again
+            self.state.status = None
+            return
+        entered.append(self.fork())
         self.process = self.process.finding(*found)
         with self._covered({} if arguments is None else {ARGUMENTS: array(arguments)}) as hidden, self.returning():
             self._hidden.append(hidden)
             self.run(self.functions[name])
             self._hidden.pop()
+        entered.pop()
         self.process = replace(self.process, findings=tuple(one for one in self.process.findings if one not in found))
 
     def _process(self, words: tuple[Text, ...]) -> Process:
@@ -228,7 +227,7 @@ class Shell(Flow):
             group = state.running or (new if process.detached else None)
             self.reading.add(replace(process, words=words), group, self._lines)
             state.running = group if process.detached or self.reading.is_client(words) else None
-        elif process.program in _SHELLS or process.program.endswith(".sh"):
+        elif process.program in SHELLS or process.program.endswith(".sh"):
             self._inner_shell(process)
         else:
             self.reading.note(process if process.words else outer)
@@ -237,7 +236,7 @@ class Shell(Flow):
 
     def _inner_shell(self, process: Process) -> None:
         options, words = options_of(process.words[1:], ("-o", "-O", "--rcfile").__contains__)
-        if process.program not in _SHELLS:
+        if process.program not in SHELLS:
             options, words = [], process.words
         if not words:
             return
@@ -247,7 +246,7 @@ class Shell(Flow):
             if any(option.name == "-c" for option in options):
                 inner.state.variables |= {"0": Variable({"0": words[1]})} if words[1:] else {}
                 inner.state.variables[ARGUMENTS] = array(words[2:])
-                inner.run(parse(words[0], self.budget))
+                inner._run_string(words[0])
             elif (file := script_at(words[0], process, self.reading)) and _NAMES_AN_ENGINE.search(file[0].chars):
                 inner.state.variables[ARGUMENTS] = array(words[1:])
                 inner.run_file(*file)
@@ -258,6 +257,13 @@ class Shell(Flow):
         self.state.running = (
             inner.state.running if inner.alive else last.group if last and last.process.detached else None
         )
+
+    def _run_string(self, script: Text) -> None:
+        """What is unknown in it may hold a quote or a keyword that it needs."""
+        with contextlib.nullcontext() if script.known else contextlib.suppress(Unparsable):
+            statements = parse(script, self.budget)
+            with self.budget.nested():
+                self.run(statements)
 
     def _source(self, path: Text) -> None:
         if _SETS_UP_TOOLS.search(path.chars):
@@ -279,6 +285,10 @@ class Shell(Flow):
         self.state.export_all = before
 
     def _output_of(self, script: Text) -> Text | None:
+        self.budget.scan(len(script.chars))
+        if not _WORTH_FOLLOWING.search(script.chars):
+            self.state.status = None
+            return None
         with self.subshell():
             self.state.variables.pop(OUTPUT, None)
             self.run(parse(script, self.budget))

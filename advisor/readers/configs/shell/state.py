@@ -59,6 +59,12 @@ class State:
         return {name: held.value for name, held in plain if held.value and held.exported == exported}
 
     @property
+    def doubtful(self) -> frozenset[str]:
+        return frozenset(
+            name for name, held in self.variables.items() if not all(text.known for text in held.items.values())
+        ) - {OUTPUT}
+
+    @property
     def contents(self) -> dict[str, tuple[object, ...]]:
         return {name: variable.contents for name, variable in self.variables.items()}
 
@@ -68,14 +74,19 @@ def merged(states: Iterable[State | None]) -> State | None:
     alive = [state for state in states if state]
     if len(alive) <= 1:
         return alive[0] if alive else None
-    variables = {}
-    for name in dict.fromkeys(name for state in alive for name in state.variables):
+    variables = dict(alive[0].variables)
+    changed = (name for state in alive[1:] for name in _differing(variables, state.variables))
+    for name in dict.fromkeys(changed):
         first, *others = versions = [state.variables.get(name) for state in alive]
         same = first and all(other is first or (other and other.contents == first.contents) for other in others)
         variables[name] = first if first and same else _either(name, [held or Variable() for held in versions])
     statuses = {state.status for state in alive}
     running = next((state.running for state in alive if state.running), None)
     return State(variables, statuses.pop() if len(statuses) == 1 else None, alive[0].export_all, running)
+
+
+def _differing(first: Mapping[str, Variable], second: Mapping[str, Variable]) -> list[str]:
+    return [name for name, held in second.items() if first.get(name) is not held] + sorted(first.keys() - second.keys())
 
 
 def _shared(sequences: Sequence[Sequence[str]]) -> int:

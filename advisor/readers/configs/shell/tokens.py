@@ -37,7 +37,8 @@ _REDIRECTION = re.compile(r"(?:[0-9]{1,3}|&|\{\w{1,40}\})?(<<<|<<-?|[<>]&|>[>|]|
 _EMPTY_BRACKETS = re.compile(r"\([ \t]*\)")
 _STRING = r'"(?:[^"\\\n$]|\\.)*+"'
 JSON = re.compile(rf"(--[\w.-]+=)?(\{{ ?{_STRING} ?:(?:{_STRING}|[\w.:, \[\]{{}}+]|-(?=[0-9]))*\}})(?=[\s;]|\Z)")
-_PATTERN = re.compile(r"[^\s;&|()<>'\"$`]*+(?:\([^\s;&()<>'\"$`]++\)[^\s;&|()<>'\"$`]*+)++(?=\s|\Z)")
+_BARE = r"(?:[^\s;&|()<>'\"$`\\]|\\[^\s()|])"
+_PATTERN = re.compile(rf"(?!\w+\+?=\(){_BARE}*+(?<![@!])\((?:{_BARE}|[|(]|\)(?=[^\s;]))++\)?(?<![|(])(?=\s|\Z)")
 _FLAG = re.compile(r"--?[A-Za-z]")
 _SPACED_BACKSLASH = re.compile(r"\\[ \t]+(?=#|\n)")
 
@@ -222,9 +223,8 @@ class _Lexer:
             cause, fix, at = "an empty line", "remove the empty line", (gap.index("\\"), gap.index("\\") + 1)
         else:
             cause, fix, at = "a missing backslash", "end the line with a backslash", None
-        message = f"{cause} ends the command here, so the server never gets the lines that follow"
         marked = place[at[0] : at[1]] if at else self.tokens[-1].text
-        return slips.slip("command-cut-short", "warning", marked, message, fix, (place, _joining(gap)))
+        return slips.cut_short(marked, cause, fix, (place, _joining(gap)))
 
     def _goes_on(self, gap: str, end: int) -> bool:
         chars = self.scan.chars

@@ -60,10 +60,14 @@ def in_single_quotes(chars: str) -> str:
     return chars.replace("'", "'\\''")
 
 
+class Unparsable(AdvisorError):
+    """The shell would refuse the script."""
+
+
 def refuse(place: Text, cause: str) -> NoReturn:
     span = place.span
     where = f"{span.file}, line {span.line}" if span else "the command"
-    raise AdvisorError(f"{where}: {cause}, so the shell would refuse it: correct that first")
+    raise Unparsable(f"{where}: {cause}, so the shell would refuse it: correct that first")
 
 
 class Scanner:
