@@ -13,7 +13,6 @@ from gpu_advisor.plan import Plan
 from gpu_advisor.readers.configs import read_config
 from gpu_advisor.readers.configs.comments import Comments
 from gpu_advisor.readers.configs.config import Config, NoServerError, Server
-from gpu_advisor.readers.configs.named_files import with_named_files
 from gpu_advisor.readers.configs.plans import config_of, is_plan, plan_in
 from gpu_advisor.readers.configs.secrets import Secrets, redacted
 from gpu_advisor.readers.configs.source import PASTED, Source
@@ -49,7 +48,7 @@ class Validator:
         if is_plan(source):
             return self.check_plan(plan_in(source), source)
         with _without_secrets(Secrets(source)):
-            config = with_named_files(read_config(source), source, self._request.build.version)
+            config = read_config(source, self._request.build.version)
         if not config.servers:
             programs = ", ".join(dict.fromkeys(listing.programs[0] for listing in ENGINES.values()))
             raise NoServerError(f"{source.name} starts no server: a command must start with one of {programs}")

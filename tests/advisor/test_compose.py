@@ -109,6 +109,14 @@ def test_scripts_are_read(tmp_path):
     assert files.flag("-c")[1].span.file.endswith("run.sh")
 
 
+def test_an_image_that_is_built_is_read_from_its_dockerfile(tmp_path):
+    dockerfile = "ARG TAG=latest\nFROM vllm/vllm-openai:${TAG} AS base\nFROM base\n"
+    dockerfile += 'ENV A=1 \\\n B="2 3"\nCMD ["a/b", \\\n "-tp"]\n'
+    launch = service(tmp_path, "build: {context: ., args: [TAG=v0.33.0]}", "mine", Dockerfile=dockerfile).launch
+    assert (launch.words, launch.environment) == (["vllm", "serve", "a/b", "-tp"], {"A": "1", "B": "2 3"})
+    assert launch.build.version == "0.33.0"
+
+
 def test_services_of_different_profiles_do_not_run_together(tmp_path):
     lines = (f"  {name}: {{image: '{LLAMA}', profiles: [{name[1:]}]}}\n" for name in ("a", "bx", "cx", "dy"))
     servers = Files(tmp_path, {"compose.yaml": "services:\n" + "".join(lines)}).servers

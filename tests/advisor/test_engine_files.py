@@ -94,8 +94,8 @@ def test_sglangs_yaml_is_told_from_vllms_and_from_any_other(tmp_path):
 
 def test_presets(tmp_path):
     files = Files(tmp_path, {"a.ini": PRESETS})
-    first, second = (" ".join(server.launch.words[3:]) for server in files.servers.values())
-    assert first == "--ctx-size 4096 -ngl 99 --model /a.gguf --no-warmup --no-jinja --parallel 2"
+    first, second = (" ".join(server.launch.words[1:]) for server in files.servers.values())
+    assert first == "--port 0 --ctx-size 4096 -ngl 99 --model /a.gguf --no-warmup --no-jinja --parallel 2"
     assert second == "--hf-repo org/second:Q8_0 -c 8192 -ngl 99"
     assert (files.codes, [bool(server.group) for server in files.servers.values()]) == ([], [True, False])
     files.edit(SetFlag("--ctx-size", ("2048",), files.flag("--ctx-size"))).edit(

@@ -3,7 +3,6 @@
 import textwrap
 
 from gpu_advisor.readers.configs import read_config
-from gpu_advisor.readers.configs.named_files import with_named_files
 from gpu_advisor.readers.configs.source import Source
 
 
@@ -26,7 +25,7 @@ class Files:
 
     def _read(self):
         self.source = Source.open(self.folder / self.name)
-        self.config = with_named_files(read_config(self.source), self.source)
+        self.config = read_config(self.source)
         self.servers = {server.name: server for server in self.config.servers}
 
     @property

@@ -11,6 +11,7 @@ from types import ModuleType
 from typing import NamedTuple
 
 from gpu_advisor.readers.configs.config import Config
+from gpu_advisor.readers.configs.named_files import with_named_files
 from gpu_advisor.readers.configs.source import Source
 
 
@@ -26,9 +27,7 @@ class Format(NamedTuple):
 
 
 _SHELL = Format("shell", r"\A#!", ("*.sh", "*.bash"))
-_RECIPE = (
-    r"\A(?![\s\S]*^[^#\n]*(vllm[ .](serve|entrypoints)|llama-server|sglang))[\s\S]*^(SERVE_ENTRY|MAXLEN|MAXBAT|KV)="
-)
+_RECIPE = r"^(?:SERVE_ENTRY|MAXLEN|MAXBAT|KV)=(?![\s\S]*^[^#\n]*(?:vllm[ .](?:serve|entrypoints)|llama-server|sglang))"
 """A vllm-rdna recipe sets its launcher's keys, and runs nothing."""
 FORMATS = (
     _SHELL,
@@ -49,6 +48,6 @@ def format_of(source: Source) -> Format:
     return next(by_content, named[0] if named else _SHELL)
 
 
-def read_config(source: Source) -> Config:
-    config: Config = format_of(source).reader.read(source)
-    return config
+def read_config(source: Source, version: str | None = None) -> Config:
+    """`version` is the engine's, where the caller knows better than the file."""
+    return with_named_files(format_of(source).reader.read(source), source, version)

@@ -81,6 +81,7 @@ def _servers(container: Container, source: Source) -> Iterator[Server]:
     enclosure = replace(container.enclosure, image=image, entry_point=start.entry_point, command=start.command)
     folder = container.folder or start.folder
     process = Process(words=tuple(argv), env=env, folder=folder, home="/root", contained=True, mounts=container.mounts)
+    process = replace(process, image_and_command=(container.image or Text(), *(command or ())))
     found = shell.started([process], source, container.lines, container.files)
     for number, own in enumerate(found.servers, 1):
         launch = replace(

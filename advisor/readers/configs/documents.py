@@ -1,11 +1,9 @@
 """A YAML or JSON file. Its keys tell which format it is."""
 
-import itertools
 import re
 
-from gpu_advisor.kernels.errors import AdvisorError
 from gpu_advisor.readers.configs import faults
-from gpu_advisor.readers.configs.config import Config
+from gpu_advisor.readers.configs.config import Config, NoServerError
 from gpu_advisor.readers.configs.source import Source
 from gpu_advisor.readers.configs.trees.loader import Document, documents
 
@@ -16,15 +14,14 @@ _HELM = re.compile(r"\{\{-? *(?:\w+ ){0,3}[($]*(?:\.Values|\.Release|\.Chart|inc
 
 def read(source: Source) -> Config:
     if _HELM.search(source.text) and "\n# Source: " not in source.text:
-        raise AdvisorError(f"{source.name} is a Helm template: pipe `helm template` into `gpu-advisor validate -`")
+        raise NoServerError(f"{source.name} is a Helm template: pipe `helm template` into `gpu-advisor validate -`")
     found = (document for document in documents(source) if document.root)
     if not (first := next(found, None)):
-        raise AdvisorError(f"{source.name} is empty: give a file that starts a server")
+        raise NoServerError(f"{source.name} is empty: give a file that starts a server")
     if "apiVersion" in first.root and "kind" in first.root:
         from gpu_advisor.readers.configs import kubernetes
 
-        wanted = [document for document in itertools.chain([first], found) if kubernetes.is_wanted(document.root)]
-        return kubernetes.read(source, wanted)
+        return kubernetes.read(source, [first, *found])
     return _of_one(source, first)
 
 
@@ -46,7 +43,7 @@ def _of_one(source: Source, document: Document) -> Config:
 
     if engine := engine_yaml.engine_of(root):
         return engine_yaml.read(source, document, engine)
-    raise AdvisorError(
+    raise NoServerError(
         f"{source.name} is no Compose file, Kubernetes manifest, or config of llama-swap, vLLM, SGLang or Strata. "
         "For a chart's values, give the output of `helm template`"
     )

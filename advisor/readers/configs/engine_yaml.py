@@ -71,7 +71,8 @@ def engine_of(root: Node) -> str | None:
 
 def read(source: Source, document: Document, engine: str) -> Config:
     """A file given alone. Its model may be on a command line that is not here."""
-    argv = tuple(map(Word, [*_WAYS[engine].program.split(), "--config", source.name]))
+    name = source.name if source.name.endswith((".yaml", ".yml")) else "config.yaml"
+    argv = tuple(map(Word, [*_WAYS[engine].program.split(), "--config", name]))
     server = Server(name=source.name, launch=Launch(engine, argv), lines=range(1, source.line_count + 1), inherits=True)
     server = configured(server, document)
     engine = engine_running([word.text for word in (*argv, *server.launch.configured)], [])

@@ -81,10 +81,11 @@ undefined_macro = _fault(
 )
 entry_point_assumed = _fault(
     "entry-point-assumed",
-    "note",
+    "warning",
     "The image is not one of the engines' own, and its command holds only arguments. By its name, it is taken to "
     "start that engine, in its newest version.",
     "advisor/readers/configs/images.toml",
+    uncertain=True,
 )
 setting_dropped = _fault(
     "setting-dropped",

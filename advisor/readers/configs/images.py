@@ -13,6 +13,7 @@ from gpu_advisor.rules.engines import program_of
 from gpu_advisor.rules.launch import Build, EngineBackend, Installation, Word
 
 _ARGUMENTS = re.compile(r"-.*|serve|(?!.*\.(sh|py)$)\w[\w.-]*/[\w.-]+", re.DOTALL)  # a flag, a verb or a hub id
+_NO_ENGINE = re.compile(r"router|proxy|gateway|operator|exporter|ui\b|bench|swap|sim\b")
 
 
 @dataclass(frozen=True)
@@ -77,9 +78,10 @@ def _joined(entry: tuple[Word, ...], command: tuple[Word, ...]) -> tuple[Word, .
 
 
 def _likely(reference: str, command: Sequence[Word]) -> Sequence[str]:
-    if not command or not _ARGUMENTS.fullmatch(command[0].text):
+    name = reference.rpartition("/")[2]
+    if not command or not _ARGUMENTS.fullmatch(command[0].text) or _NO_ENGINE.search(name):
         return ()
-    return next((words for mark, words in _table()["likely"].items() if re.search(mark, reference, re.I)), ())
+    return next((words for mark, words in _table()["likely"].items() if re.search(mark, name, re.I)), ())
 
 
 def _build(reference: str, facts: Image) -> Build:

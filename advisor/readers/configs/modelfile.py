@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 from gpu_advisor.kernels.errors import AdvisorError
 from gpu_advisor.readers.configs import faults
-from gpu_advisor.readers.configs.config import Config, Replacement, Server
+from gpu_advisor.readers.configs.config import Config, NoServerError, Replacement, Server
 from gpu_advisor.readers.configs.lines import line_after, newline, whole_line
 from gpu_advisor.readers.configs.source import Source
 from gpu_advisor.rules.assessment import Finding
@@ -40,7 +40,7 @@ class Line(NamedTuple):
 def read(source: Source) -> Config:
     lines = list(_lines(source))
     if any(line.command.text.lower() in _DOCKERS and line.command.text.isupper() for line in lines):
-        raise AdvisorError(f"{source.name} is a Dockerfile: give the command or the file that runs its image")
+        raise NoServerError(f"{source.name} is a Dockerfile: give the command or the file that runs its image")
     models = [line for line in lines if line.command.text.lower() == "from"]
     parameters = [line for line in lines if line.command.text.lower() == "parameter"]
     findings = [finding for line in lines for finding in _faults(line)]

@@ -17,8 +17,7 @@ from gpu_advisor.rules.launch import Launch, Span, Word
 _PAGED = ("vllm", "vllm-rdna", "sglang")
 
 
-def with_named_files(config: Config, source: Source, version: str | None = None) -> Config:
-    """`version` is the engine's, where the caller knows better than the file."""
+def with_named_files(config: Config, source: Source, version: str | None) -> Config:
     return replace(
         config, servers=tuple(own for server in config.servers for own in _followed(server, source, version))
     )
@@ -54,7 +53,7 @@ def _with_config(server: Server, name: Word, file: Source, placed: Callable[[Ser
         return [server]
     own = placed(engine_yaml.configured(replace(server, findings=()), document))
     findings = [*server.findings, *own.findings]
-    if not name.text.endswith((".yaml", ".yml")):
+    if server.launch.engine == "sglang" and not name.text.lower().endswith((".yaml", ".yml")):
         findings.append(faults.config_refused("a config's name must end in .yaml or .yml", "rename it", name.span))
     return [replace(own, findings=tuple(findings), editor=_either(own.editor, server.editor, server.launch))]
 
@@ -72,7 +71,7 @@ def _with_presets(router: Server, _: Word, file: Source, placed: Callable[[Serve
         launch = replace(router.launch, configured=words)
         if number:  # only the router listens, and the first stands for it
             enclosure = launch.enclosure and replace(launch.enclosure, published=())
-            launch = replace(launch, argv=(*launch.argv, Word("--port"), Word("0")), enclosure=enclosure)
+            launch = replace(launch, argv=(*launch.argv, *presets.ANY_PORT), enclosure=enclosure)
         group = own.group and (router.group or f"{router.name} {own.group}")
         findings, editor = (*router.findings, *own.findings), _either(own.editor, router.editor, router.launch)
         servers.append(replace(router, name=own.name, launch=launch, group=group, findings=findings, editor=editor))

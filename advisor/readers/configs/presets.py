@@ -1,6 +1,7 @@
 """llama-server's presets: an INI file with a section for each model, read as common/preset.cpp reads it."""
 
 import functools
+import itertools
 import re
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field, replace
@@ -8,7 +9,7 @@ from typing import NamedTuple
 
 from gpu_advisor.kernels.errors import AdvisorError
 from gpu_advisor.readers.configs import faults
-from gpu_advisor.readers.configs.config import Config, Replacement, Server
+from gpu_advisor.readers.configs.config import Config, NoServerError, Replacement, Server
 from gpu_advisor.readers.configs.lines import line_after, whole_line
 from gpu_advisor.readers.configs.source import Source
 from gpu_advisor.rules.assessment import Finding
@@ -29,6 +30,8 @@ _OWN_KEYS = ("version", "load-on-startup", "stop-timeout", "dedup-cache-models")
 _ROUTERS = ("host", "port", "api-key", "api-key-file", "ssl-key-file", "ssl-cert-file")
 """The router sets these for each model itself."""
 _MODELS = ("model", "hf-repo", "model-url", "docker-repo")
+ANY_PORT = (Word("--port"), Word("0"))
+"""The router finds each model a free one."""
 _MOST_LINES = 50_000
 
 
@@ -50,13 +53,17 @@ class Section:
 
 
 def read(source: Source) -> Config:
+    keys = [line["key"] for line in itertools.islice(_LINE.finditer(source.text), _MOST_LINES) if line["key"]]
+    if 2 * sum(bool(_flag(key.replace("_", "-")) or key in _OWN_KEYS) for key in keys) <= len(keys) - bool(keys):
+        raise NoServerError(f"{source.name} holds no presets of llama-server: give a file that starts a server")
     config = presets(source, None)
-    launches = (
-        replace(one.launch, argv=(*one.launch.argv, *one.launch.configured), configured=()) for one in config.servers
-    )
-    return replace(
-        config, servers=tuple(map(lambda one, launch: replace(one, launch=launch), config.servers, launches))
-    )
+    return replace(config, servers=tuple(map(_as_command, config.servers)))
+
+
+def _as_command(server: Server) -> Server:
+    """The one with which the router starts it."""
+    launch = server.launch
+    return replace(server, launch=replace(launch, argv=(*launch.argv, *launch.configured), configured=()))
 
 
 def presets(source: Source, build: str | None) -> Config:
@@ -169,7 +176,7 @@ def _server(source: Source, section: Section, shared: Section, version: Version)
     at_start = "load-on-startup" in settings and settings["load-on-startup"].value in ON
     return Server(
         name=section.name,
-        launch=Launch("llama.cpp", (Word("llama-server"), Word("--port"), Word("0")), configured=tuple(words)),
+        launch=Launch("llama.cpp", (Word("llama-server"), *ANY_PORT * at_start), configured=tuple(words)),
         lines=source.lines(section.start, section.end),
         group="load-on-startup" if at_start else None,
         inherits=True,

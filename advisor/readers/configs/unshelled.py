@@ -1,6 +1,7 @@
 """A command that no shell runs: how its string is cut into words, and what people write in it for a shell."""
 
 import bisect
+import itertools
 import json
 import re
 import shlex
@@ -9,6 +10,7 @@ from typing import NamedTuple
 
 from gpu_advisor.readers.configs import faults, slips
 from gpu_advisor.readers.configs.text import UNKNOWN, Text
+from gpu_advisor.readers.configs.trees.node import refusal
 from gpu_advisor.rules.assessment import Finding
 from gpu_advisor.rules.launch import Launch
 
@@ -18,6 +20,7 @@ _TOKEN = re.compile(rf"""(?:[^\s'"\\$]++|{_REFERENCE}|{QUOTED}|\\\S|\S)++""", re
 _OPERATOR = re.compile(r"&&?|\|\|?|;|[0-9&]?>.*|\\")
 _EXPANSION = re.compile(r"\$\{?[A-Z_][A-Z0-9_]*\b|\A~/")
 _MOST_SLIPS = 20
+_MOST_PARTS = 5000
 
 
 class Rules(NamedTuple):
@@ -42,6 +45,7 @@ def split(
     rules = rules or Rules()
     pieces, tokens, starts, done, length = list[Text](), list[Text](), list[int](), 0, 0
     for found in _TOKEN.finditer(written.chars):
+        _count(len(tokens), written)
         gap, token = written[done : found.start()], written[found.start() : found.end()]
         pieces += [gap, expand(token)]
         tokens.append(token.requoted(shlex.quote))
@@ -62,7 +66,10 @@ def _words(line: Text, rules: Rules, findings: list[Finding]) -> Iterator[tuple[
         re.DOTALL,
     )
     parts, start, position = list[Text](), 0, 0
-    while found := pattern.match(line.chars, position):
+    for count in itertools.count():
+        _count(count, line)
+        if not (found := pattern.match(line.chars, position)):
+            break
         start, position = start if parts else position, found.end()
         if found["blank"]:
             yield from [(start, found.start(), Text.joined(parts))] if parts else []
@@ -76,6 +83,11 @@ def _words(line: Text, rules: Rules, findings: list[Finding]) -> Iterator[tuple[
             part = _unquoted(part, rules)
         parts.append(part)
     yield from [(start, position, Text.joined(parts))] if parts else []
+
+
+def _count(parts: int, line: Text) -> None:
+    if parts > _MOST_PARTS:
+        raise refusal(line[:1].span, f"this command has over {_MOST_PARTS:,} words, blanks and quotes: shorten it")
 
 
 def _json_end(chars: str, start: int) -> int | None:

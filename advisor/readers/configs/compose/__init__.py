@@ -8,6 +8,7 @@ from dataclasses import replace
 
 from gpu_advisor.readers.configs import faults, slips, unshelled
 from gpu_advisor.readers.configs.compose import resources
+from gpu_advisor.readers.configs.compose.dockerfile import Stage, last_stage
 from gpu_advisor.readers.configs.compose.interpolation import assignments
 from gpu_advisor.readers.configs.compose.service import Service
 from gpu_advisor.readers.configs.compose.splitting import RULES
@@ -90,15 +91,21 @@ class _Project:
 
 def _container(entry: Entry, service: Service, project: _Project) -> Container:
     service.findings += _misspelt(service.own)
-    env, mounts = _environment(service, project.source), tuple(resources.mounts(service))
+    built, mounts = _built(service, project.source), tuple(resources.mounts(service))
+    env = {name: Variable(value) for name, value in built.env.items()} | _environment(service, project.source)
+    entry_point, command = _command(service, "entrypoint"), _command(service, "command")
+    if not (entry_point or command) and built.command is not None:
+        command = Command(built.command)
+    if not entry_point and built.entry_point is not None:
+        entry_point = Command(built.entry_point)
     return Container(
         name=entry.key.text,
         lines=project.source.lines(entry.key.start, entry.value.written[1]),
-        image=service.text(service["image"]) if service["image"] else None,
-        entry_point=_command(service, "entrypoint"),
-        command=_command(service, "command"),
+        image=built.image or (service.text(service["image"]) if service["image"] else None),
+        entry_point=entry_point,
+        command=command,
         env=env,
-        folder=service.chars(service["working_dir"]) or None,
+        folder=service.chars(service["working_dir"]) or built.folder,
         enclosure=resources.enclosure(service, entry.key.span, env, mounts),
         mounts=mounts,
         files=dict(_configs(service, project.root)),
@@ -107,6 +114,16 @@ def _container(entry: Entry, service: Service, project: _Project) -> Container:
         add_variable=functools.partial(_with_variable, service),
         set_limit=functools.partial(resources.set_limit, service),
     )
+
+
+def _built(service: Service, source: Source) -> Stage:
+    if not (build := service["build"]):
+        return Stage()
+    context, name = service.chars(build["context"] or build), service.chars(build["dockerfile"]) or "Dockerfile"
+    given = {name: variable.value for name, variable in variables.assigned(build["args"], service.text) if variable}
+    given |= {name: service.text(node) for name, (_, node) in build["args"].entries.items() if node}
+    file = source.include(build.source.folder / context / name)
+    return last_stage(file, given) if file else Stage()
 
 
 def _misspelt(own: Node) -> Iterator[Finding]:

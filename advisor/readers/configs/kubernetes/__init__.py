@@ -1,6 +1,7 @@
 """Kubernetes manifests. A container has its GPUs to itself."""
 
 import functools
+import re
 from collections import Counter
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
@@ -19,19 +20,7 @@ from gpu_advisor.readers.configs.trees.strings import duplicates, not_strings
 from gpu_advisor.readers.configs.trees.variables import Variable
 
 _SETS = "spec.leaderWorkerTemplate"
-_PODS = (
-    "spec",
-    "spec.template.spec",
-    "spec.jobTemplate.spec.template.spec",
-    f"{_SETS}.leaderTemplate.spec",
-    f"{_SETS}.workerTemplate.spec",
-)
-"""Where a Pod, a Deployment and its like, a CronJob and a LeaderWorkerSet keep theirs. The first counts."""
-_DRAWN_ON = ("ConfigMap", "Secret", "Service")
-
-
-def is_wanted(root: Node) -> bool:
-    return any(one["kind"].text in _DRAWN_ON or _pod(one) for one in _objects(root))
+_RAY_WORKERS = ("spec.workerGroupSpecs", "spec.template.spec.workerGroupSpecs")
 
 
 def read(source: Source, documents: Sequence[Document]) -> Config:
@@ -53,25 +42,33 @@ def _objects(root: Node) -> Sequence[Node]:
     return root["items"].items if root["kind"].text.endswith("List") else [root]
 
 
-def _pod(one: Node) -> Node | None:
-    return next((one.at(path) for path in _PODS if one.at(path)["containers"]), None)
+def _pods(node: Node) -> Iterator[Node]:
+    """Wherever they are, so that any kind of workload is read."""
+    if node["containers"].items:
+        yield node
+    else:
+        inner = (*node.items, *(entry.value for key, entry in node.entries.items() if key != "status"))
+        yield from (pod for child in inner if child.kind != "scalar" for pod in _pods(child))
 
 
 def _nodes(one: Node) -> int | None:
-    size = one.at(f"{_SETS}.size").text
-    return int(size) or None if size.isdecimal() and len(size) < 4 else None
+    """Of a LeaderWorkerSet or a Ray cluster."""
+    workers = [group["replicas"].text for path in _RAY_WORKERS for group in one.at(path).items]
+    counts = ["1", *workers] if workers else [one.at(f"{_SETS}.size").text]
+    return sum(int(count) for count in counts if re.fullmatch(r"[0-9]{1,2}", count)) or None
 
 
 def _containers(one: Node, cluster: Cluster) -> Iterator[Container]:
-    if not (pod := _pod(one)):
-        return
-    name, running = one.at("metadata.name").text or one["kind"].text, pod["containers"].items
-    for node in (*pod["initContainers"].items, *running):
+    leader = one.at(f"{_SETS}.leaderTemplate")  # it stands for its workers
+    pods, name = list(_pods(leader or one)), one.at("metadata.name").text or one["kind"].text
+    running = [node for pod in pods for node in pod["containers"].items]
+    every = [(pod, node) for pod in pods for key in ("initContainers", "containers") for node in pod[key].items]
+    for pod, node in every:
         env = Environment(cluster, one.at("metadata.namespace").text, _of_leader(one))
         if pod["enableServiceLinks"].text != "false":
             env.link_services()
         env.take(node)
-        alone = len(running) == 1 and node is running[0]
+        alone = running == [node]
         yield Container(
             name=name if alone else f"{name}/{node['name'].text}",
             lines=one.source.lines(one.start, one.end) if alone else node.source.lines(*node.written),

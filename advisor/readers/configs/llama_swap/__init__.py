@@ -13,8 +13,8 @@ from gpu_advisor.readers.configs.source import Source
 from gpu_advisor.readers.configs.text import Text
 from gpu_advisor.readers.configs.together import grouped
 from gpu_advisor.readers.configs.trees import edits, variables
-from gpu_advisor.readers.configs.trees.loader import Document
-from gpu_advisor.readers.configs.trees.node import Entry, Node
+from gpu_advisor.readers.configs.trees.loader import MAX_REPEATED, Document
+from gpu_advisor.readers.configs.trees.node import Entry, Node, refusal
 from gpu_advisor.readers.configs.trees.strings import duplicates
 from gpu_advisor.rules.assessment import Finding
 from gpu_advisor.rules.changes import Change
@@ -32,7 +32,7 @@ def read(source: Source, document: Document) -> Config:
     has_windows_macro = any(_WINDOWS.search(entry.value.text) for _, entry in shared.values())
     start = root["startPort"].text
     port = int(start) if re.fullmatch(r"[0-9]{1,5}", start) else _FIRST_PORT
-    servers: dict[str, list[Server]] = {}
+    servers, expanded = dict[str, list[Server]](), 0
     for name in sorted(models):  # the order in which it deals the ports
         own = Macros(
             shared, models[name].value["macros"], {"MODEL_ID": Text.plain(name), "PORT": Text.plain(str(port))}
@@ -40,6 +40,10 @@ def read(source: Source, document: Document) -> Config:
         words = _words(models[name].value, own, has_windows_macro=has_windows_macro)
         servers[name] = list(_servers(models[name], own, words, source))
         port += "PORT" in own.used
+        if (expanded := expanded + own.length) > MAX_REPEATED:
+            raise refusal(
+                models[name].key.span, f"the macros expand to over {MAX_REPEATED:,} characters: check fewer models"
+            )
         findings += [] if servers[name] else [one for one in own.findings if one.severity == "error"]
     sets = routing.sets_of(root, models, findings)
     return Config(grouped([server for name in models for server in servers[name]], sets), tuple(findings))

@@ -42,7 +42,7 @@ class Macros:
         }
         self.findings: list[Finding] = []
         self.used: set[str] = set()
-        self._length = 0
+        self.length = 0
 
     def expanded(self, text: Text, before: float = float("inf"), depth: int = 0) -> Text:
         def value(found: re.Match[str], place: Text) -> Text:
@@ -54,8 +54,8 @@ class Macros:
             if not entry or number >= before:
                 self.findings.append(self._missing(name, place, is_later=bool(entry)))
                 return Text.unknown(found[0], place)
-            self._length += len(entry.value.text) + 20
-            if self._length > MAX_LENGTH or depth > _MOST_NESTED:
+            self.length += len(entry.value.text) + 20
+            if self.length > MAX_LENGTH or depth > _MOST_NESTED:
                 raise too_long(place.span)
             return self.expanded(as_command(entry.value.traced), number, depth + 1)
 

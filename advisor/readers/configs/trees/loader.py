@@ -14,7 +14,7 @@ from gpu_advisor.readers.configs.trees.node import Entry, Node, refusal
 
 MAX_DEPTH = 100
 MAX_VALUES = 100_000
-"""In one document, with its aliases expanded."""
+"""In a file, with its aliases expanded."""
 MAX_REPEATED = 2_000_000
 """The characters that a file's aliases stand for."""
 
@@ -47,7 +47,6 @@ class _Open:
 
 
 def documents(source: Source) -> Iterator[Document]:
-    """One at a time, so that those of no interest need not be kept."""
     try:
         yield from _Composer(source).documents()
     except yaml.MarkedYAMLError as error:
@@ -83,12 +82,12 @@ class _Composer:
                 continue
             self.values += 1
             if self.values > MAX_VALUES:
-                raise self._refusal(node.written[0], f"the document is or expands to over {MAX_VALUES:,} values")
+                raise self._refusal(node.written[0], f"the file is or expands to over {MAX_VALUES:,} values")
             if self.open:
                 self.open[-1].children.append(node)
             else:
                 yield Document(node, tuple(self.duplicates))
-                self.values, self.anchors, self.duplicates = 0, {}, []
+                self.anchors, self.duplicates = {}, []
 
     def _refusal(self, offset: int, why: str) -> AdvisorError:
         return refusal(self.source.span(offset, offset), f"{why}: {_WAY_OUT}")

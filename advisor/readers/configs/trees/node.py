@@ -25,6 +25,8 @@ _TYPES: dict[Type, re.Pattern[str]] = {
         r"[-+]?(0x[0-9a-fA-F_]+|0o[0-7_]+|0b[01_]+|(\.[0-9][0-9_]*|[0-9][0-9_]*(\.[0-9_]*)?)([eE][-+]?[0-9]+)?)"
     ),
 }
+_NUMERIC = re.compile(r"[-+]?(\.?[0-9][-+0-9_.:eETZ ]*|0[xob]\w+|\.(?i:inf|nan))|=")
+"""What some version of YAML takes for a number, a time or a date."""
 _OLD_BOOLEAN = re.compile(r"yes|Yes|YES|no|No|NO|on|On|ON|off|Off|OFF|[yYnN]")
 _BLANK_ESCAPES = "tnvfrNLP_"
 _LINE = r"[^\s{0}](?:[^\n\r\x85\u2028\u2029{0}]*[^\s{0}])?"
@@ -160,7 +162,7 @@ def too_long(span: Span | None) -> AdvisorError:
 
 def spelled(text: str, *, flow: bool = False, quote: str = "", string: bool = True) -> str:
     """As a scalar: bare where every YAML parser would take it for this text."""
-    typed = _TYPES["null"].fullmatch(text) or (string and (re.match(r"[-+]?\.?[0-9]", text) or _is_boolean(text)))
+    typed = _TYPES["null"].fullmatch(text) or (string and (_NUMERIC.fullmatch(text) or _is_boolean(text)))
     if not quote and not typed and _is_plain(text, flow=flow):
         return text
     if (quote == "'" or (not quote and '"' in text)) and text.isprintable():
