@@ -7,7 +7,7 @@ import torch
 from torch import Tensor
 
 from gpu_advisor.kernels.pytorch import decode
-from gpu_advisor.kernels.pytorch.calls import Prepared, layout
+from gpu_advisor.kernels.pytorch.calls import Prepared, address, layouts
 
 __all__ = ["decode_attention", "paged_attention"]
 
@@ -28,12 +28,11 @@ def _decode_attention(
     soft_cap: float = 0.0,
     v_scale: float = 1.0,
 ) -> Tensor:
-    options = scale, causal, window, soft_cap, v_scale
-    tensors = q, k, v, lengths, pages, mask, sinks
-    k_at, v_at = k.data_ptr(), v.data_ptr()
-    key = (*map(layout, tensors), k_at == v_at, options)
-    call = _prepared.calls.get(key) or _prepared.keep(key, decode.prepare(decode.Tensors(*tensors), *options))
-    return call(q, k_at, v_at, *[0 if table is None else table.data_ptr() for table in tensors[3:]])
+    options, k_at, v_at = (scale, causal, window, soft_cap, v_scale), k.data_ptr(), v.data_ptr()
+    key = layouts(q, k, v, lengths, pages, mask, sinks), k_at == v_at, options
+    if not (call := _prepared.calls.get(key)):
+        call = _prepared.keep(key, decode.prepare(decode.Tensors(q, k, v, lengths, pages, mask, sinks), *options))
+    return call(q, k_at, v_at, address(lengths), address(pages), address(mask), address(sinks))
 
 
 def _paged_attention(
@@ -49,13 +48,13 @@ def _paged_attention(
     value_size: int = 0,
 ) -> Tensor:
     options = scale, True, window, soft_cap, v_scale
-    key = layout(q), layout(cache), layout(pages), layout(lengths), layout(sinks), value_size, options
+    key = layouts(q, cache, pages, lengths, sinks), value_size, options
     if not (call := _prepared.calls.get(key)):
         k, v = decode.paged_views(cache, value_size)
         apart = v.data_ptr() - k.data_ptr()
         viewed = decode.prepare(decode.Tensors(q, k, v, lengths, pages, None, sinks), *options)
         call = _prepared.keep(key, lambda q, at, *rest: viewed(q, at, at + apart, *rest))
-    return call(q, cache.data_ptr(), lengths.data_ptr(), pages.data_ptr(), 0, 0 if sinks is None else sinks.data_ptr())
+    return call(q, cache.data_ptr(), lengths.data_ptr(), pages.data_ptr(), 0, address(sinks))
 
 
 def _decode_result(q: Tensor, k: Tensor, v: Tensor, *_: object, **__: object) -> Tensor:
@@ -72,6 +71,7 @@ for _run, _result in ((_decode_attention, _decode_result), (_paged_attention, _p
     _name = _run.__name__.lstrip("_")
     _library.define(_name + torch.library.infer_schema(_run, mutates_args=()), tags=torch.Tag.pt2_compliant_tag)
     _library.impl(_name, _run, "CUDA")
+    _library.impl(_name, torch.library.fallthrough_kernel, "Autograd")
     torch.library.register_fake(f"gpu_advisor::{_name}", _result, lib=_library)
 
 decode_attention = torch.ops.gpu_advisor.decode_attention.default

@@ -28,8 +28,12 @@ class Prepared(threading.local):
         return call
 
 
-def layout(tensor: torch.Tensor | None) -> Hashable:
-    return None if tensor is None else (tensor.shape, tensor.stride(), tensor.dtype, tensor.get_device())
+def layouts(*tensors: torch.Tensor | None) -> Hashable:
+    return tuple([None if x is None else (x.shape, x.stride(), x.dtype, x.get_device()) for x in tensors])
+
+
+def address(tensor: torch.Tensor | None) -> int:
+    return 0 if tensor is None else tensor.data_ptr()
 
 
 def require(condition: object, message: str) -> None:

@@ -155,21 +155,25 @@ def prepare(given: Tensors, scale: float | None, causal: bool, window: int, soft
     merge = runtime.launcher(merge_kernel, (at.merge_groups, 1, 1), MERGE_THREADS, _MERGE_LAYOUT, overlap=True)
     constants = (*steps, shape.head_size**-0.5 if scale is None else scale, soft_cap)
     out_shape, rows, workspace_bytes = (*given.q.shape[:-1], shape.value_size), shape.rows, at.workspace_bytes
+    out_strides, dtype = torch.empty(out_shape, device="meta").stride(), given.q.dtype
     # What torch.cuda wraps, as PyTorch's own compiled code calls it: the wrappers would double a call's cost.
     current_device, current_stream = torch._C._cuda_getDevice, torch._C._cuda_getCurrentRawStream
     allocate, free = torch._C._cuda_cudaCachingAllocator_raw_alloc, torch._C._cuda_cudaCachingAllocator_raw_delete
+    empty = torch._C._dynamo.guards._empty_strided_cuda
 
     def call(q: Tensor, k: int, v: int, lengths: int, pages: int, mask: int, sinks: int) -> Tensor:
         if current_device() != index:
             with torch.cuda.device(index):
                 return call(q, k, v, lengths, pages, mask, sinks)
+        if q.requires_grad and torch.is_grad_enabled():
+            raise AdvisorError("the kernels have no gradient: call them under torch.no_grad()")
         if ((address := q.data_ptr()) | k | v | mask) & 15:
             raise AdvisorError("q, k, v and mask must start on a 16-byte boundary")
         stream = current_stream(index)
         workspace = allocate(workspace_bytes, stream)
         try:
             split(stream, address, k, v, lengths, pages, mask, workspace, *constants)
-            out = q.new_empty(out_shape)
+            out = empty(out_shape, out_strides, dtype)
             merge(stream, workspace, sinks, out.data_ptr(), rows, v_scale)
         finally:
             free(workspace)
