@@ -13,6 +13,7 @@ from gpu_advisor.kernels.sizes import MIB
 TRIAL_BYTES = 128 * MIB
 """Of K, and of V, in the self-test: more than a card's cache holds. The longest route that fits serves all beyond."""
 SHORTEST = 256
+_MOST_WAVES = 4
 _WORTHWHILE_TURNS = 16
 """Of a work-group's loop, so that its start and end hardly show."""
 
@@ -37,11 +38,11 @@ def routes(shape: DecodeShape, config: DecodeConfig, gpu: Gpu) -> Iterator[Route
 
 
 def splits_for_any_lengths(shape: DecodeShape, config: DecodeConfig, gpu: Gpu) -> int:
-    """One sequence may hold nearly all the work, so where it costs little, each is split as if it were alone."""
+    """One sequence may hold nearly all the work, so where it costs little, each is split more finely."""
     even = filling_splits(shape, config, gpu)
     alone = filling_splits(replace(shape, batch=1), config, gpu)
     affordable = shape.seen // (geometry(shape, config).span * _WORTHWHILE_TURNS)
-    return max(even, min(alone, affordable) // even * even)
+    return max(even, min(alone, affordable, _MOST_WAVES * even) // even * even)
 
 
 def _batches(most: int) -> list[int]:

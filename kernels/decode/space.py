@@ -24,6 +24,7 @@ _MOST_PORTABLE_COLUMNS, _MOST_PORTABLE_SCORES = 8, 32
 # What keeps one compute unit's share of the memory busy, found on an H100.
 _WARPS = UNIT_THREADS // 32
 _RING_BYTES_PER_WARP = 9 * KIB
+_MOST_GROUP_ROWS = 32
 _PORTABLE_THREADS, _PORTABLE_GROUPS = 128, 4
 _START_UP_TURNS = 3
 """What a work-group's start and end cost, in turns of its loop."""
@@ -97,10 +98,15 @@ def _tensor_core(shape: DecodeShape, gpu: Gpu) -> Iterator[DecodeConfig]:
     if gpu.backend != "cuda" or gpu.sm < oldest or shape.head_size % 32 or shape.page % TILE:
         return
     for head in _head_layouts(shape):
-        for layout in _group_layouts(shape, head):
-            yield from (
-                config for config in _rings(shape, layout) if geometry(shape, config).shared_bytes <= gpu.shared_bytes
-            )
+        configs = [config for layout in _group_layouts(shape, head) for config in _rings(shape, layout)]
+        configs.sort(key=_cost_of_many_columns if head.columns > 8 else lambda _: ())
+        yield from (config for config in configs if geometry(shape, config).shared_bytes <= gpu.shared_bytes)
+
+
+def _cost_of_many_columns(config: DecodeConfig) -> tuple[int, ...]:
+    """Each work-group loads Q and writes a partial for all its rows, so few large groups of narrow bands win."""
+    excess = config.band if config.band * config.columns > _MOST_GROUP_ROWS else 0
+    return excess, -min(config.teams, 4), -config.tiles * (config.crews > 1)
 
 
 def _head_layouts(shape: DecodeShape) -> Iterator[DecodeConfig]:
