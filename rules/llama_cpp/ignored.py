@@ -6,7 +6,7 @@ from typing import NamedTuple
 from gpu_advisor.rules.assessment import Severity
 from gpu_advisor.rules.engine import Case, Checks, Problem
 from gpu_advisor.rules.llama_cpp.flags import BENCH, SERVER
-from gpu_advisor.rules.llama_cpp.resolve import BATCH
+from gpu_advisor.rules.llama_cpp.resolve import batches
 from gpu_advisor.rules.llama_cpp.server import Server
 from gpu_advisor.rules.llama_cpp.values import leading_number
 from gpu_advisor.rules.llama_cpp.versions import architecture
@@ -62,11 +62,11 @@ def _caches(server: Server) -> Iterator[Idle]:
 
 def _slots(server: Server) -> Iterator[Idle]:
     settings = server.settings
-    batch, micro_batch = settings.integer("batch-size", BATCH), settings.integer("ubatch-size", 512)
-    if micro_batch > batch > 0 and settings.program != BENCH:
+    batch, micro_batch = batches(settings)
+    if micro_batch > batch and settings.program != BENCH:
         fix = f"use -b {micro_batch}, which takes more memory, or -ub {batch}"
         yield Idle("ubatch-size", f"{micro_batch} is cut to the batch of {batch}", fix=fix, change=flag("-ub", batch))
-    elif settings.embeds and batch > micro_batch > 0 and settings.program == SERVER and server.traits.automatic_slots:
+    elif settings.embeds and batch > micro_batch and settings.program == SERVER and server.traits.automatic_slots:
         why = f"{batch} is cut to -ub's {micro_batch} for embeddings, and a longer input is refused"
         yield Idle("batch-size", why, fix=f"use -ub {batch} too", change=flag("--ubatch-size", batch))
     if server.unified and server.traits.automatic_slots and not settings.switch("kv-unified", True):

@@ -9,10 +9,11 @@ from gpu_advisor.kernels.sizes import show_bytes
 from gpu_advisor.rules.engine import Case, Checks, Problem
 from gpu_advisor.rules.llama_cpp import attention, memory
 from gpu_advisor.rules.llama_cpp.blocks import is_quantised
-from gpu_advisor.rules.llama_cpp.flags import BENCH
-from gpu_advisor.rules.llama_cpp.resolve import kv_types, listener
+from gpu_advisor.rules.llama_cpp.flags import BENCH, CLI, SERVER
+from gpu_advisor.rules.llama_cpp.resolve import batches, kv_types, listener
 from gpu_advisor.rules.llama_cpp.server import Server
 from gpu_advisor.rules.llama_cpp.settings import OFF
+from gpu_advisor.rules.llama_cpp.values import meant_integer
 from gpu_advisor.rules.llama_cpp.versions import architecture, seen
 from gpu_advisor.rules.model import Attention
 from gpu_advisor.rules.network import is_loopback
@@ -130,12 +131,13 @@ def kv_type_unsupported(case: Case[Server]) -> Iterator[Problem]:
                 nearest = remedy((flag if written else variable)(name, near))
                 yield Problem("error", message, f"use one of {', '.join(known)}", word.span, remedies=(nearest,))
     shapes = [shape for group in server.groups if isinstance(shape := group.block.layer.mixer, Attention)]
+    by_rows = settings.text("flash-attn") in OFF or not (server.flash or server.traits.automatic)
     for half, kind, sizes in (
-        ("k", server.k_type, {shape.key_size for shape in shapes}),
+        ("k", server.k_type, {shape.key_size * (shape.kv_heads if by_rows else 1) for shape in shapes}),
         ("v", server.v_type, {shape.value_size for shape in shapes}),
     ):
         for size in sorted(size for size in sizes if size % FORMATS[kind].block):
-            message = f"{kind} comes in blocks of {FORMATS[kind].block}, which do not divide a head of {size}"
+            message = f"{kind} comes in blocks of {FORMATS[kind].block}, which do not divide {'a row' if by_rows else 'a head'} of {size}"
             span = settings.span(f"cache-type-{half}")
             yield Problem("error", message, f"use -ct{half} f16", span, remedies=(UNQUANTISED,))
     keys = ("cache-type-v", "cache-type-k")
@@ -207,6 +209,8 @@ def parallel_split(case: Case[Server]) -> Iterator[Problem]:
 
     if mode == "row" and server.devices and not traits.surely("row_split"):
         yield _error(server, "row_split", f"the {server.backend} build cannot split by rows", fix, keys, layers)
+    if mode == "none" and not server.devices and traits.main_gpu_needed and server.settings.integer("main-gpu", 0) >= 0:
+        yield _error(server, "main_gpu_needed", "-sm none needs a GPU, and is shown none", fix, keys, layers)
     if mode != "tensor":
         return
     name = case.model.architecture
@@ -229,6 +233,37 @@ def parallel_split(case: Case[Server]) -> Iterator[Problem]:
         message = f"-sm tensor {'may abort' if unsure else 'aborts'} when K and V differ in type: {_types(server)}"
         problem = refusal(message, f"{_SAME_TYPE}, or {fix}", *alike_caches(server), unsure=unsure)
         yield problem._replace(span=server.settings.span("cache-type-v", "cache-type-k"))
+
+
+@check
+def batch_too_small(case: Case[Server]) -> Iterator[Problem]:
+    """The server aborts on an assertion if a batch cannot hold two tokens, or since June 2026 one for each slot.
+
+    A batch is no longer than the context, so `-c 1k` and `-c 1,024`, which are both read as 1, end here.
+
+    Source: `n_tokens_all <= cparams.n_batch` and `n_outputs_max <=` in llama.cpp's src/llama-context.cpp.
+    """
+    server, settings = case.server, case.server.settings
+    if settings.program not in (SERVER, CLI):
+        return
+    batch, micro_batch = batches(settings)
+    key, batch = ("ubatch-size", micro_batch) if settings.embeds and micro_batch < batch else ("batch-size", batch)
+    if server.traits.few_outputs and batch < server.slots:
+        message, usual = (
+            f"a batch of {batch} cannot hold a token of each of {server.slots} slots",
+            flag(f"--{key}", None),
+        )
+        yield _error(server, "few_outputs", message, f"leave out --{key}", (key,), remedy(usual))
+    elif server.traits.probes_context and min(batch, server.context) < 2:
+        key = "ctx-size" if server.context < 2 else key
+        meant = meant_integer(settings.text(key) or "") or 0
+        message, fix = (
+            f"--{key} is read as 1, and the server starts with a batch of 2",
+            "give a larger number in digits",
+        )
+        yield _error(
+            server, "probes_context", message, fix, (key,), remedy(flag(f"--{key}", meant if meant > 1 else None))
+        )
 
 
 @check

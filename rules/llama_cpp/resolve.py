@@ -50,7 +50,7 @@ def resolve(model: Model, profile: Profile, launch: Launch, settings: Settings |
 
     layers, offloaded = len(model.layers), _offloaded(settings, traits, "gpu-layers")
     ratios = placement.shares(devices, settings)
-    batch = settings.integer("batch-size", BATCH, least=1)
+    batch, micro_batch = batches(settings)
     k_type, v_type = _cache_types(settings, traits, "cache-type")
     server = Server(
         model=model,
@@ -70,7 +70,7 @@ def resolve(model: Model, profile: Profile, launch: Launch, settings: Settings |
         slots=slots,
         unified=unified,
         slot_cap=min(_slot_cap(trained, settings, traits), per_slot if per_slot > 0 else MOST_TOKENS),
-        micro_batch_limit=min(batch, settings.integer("ubatch-size", 512, least=0) or batch),
+        micro_batch_limit=min(batch, micro_batch),
         k_type=k_type,
         v_type=v_type,
         kv_offload=settings.switch("kv-offload", True),
@@ -115,6 +115,16 @@ def companions(launch: Launch) -> dict[str, str]:
     return {part: name for part, name in named.items() if name}
 
 
+def batches(settings: Settings) -> tuple[int, int]:
+    """-b and -ub, which the library reads as unsigned."""
+    batch, micro_batch = (
+        settings.integer(key, usual) % 2**32 for key, usual in (("batch-size", BATCH), ("ubatch-size", 512))
+    )
+    if not batch:
+        settings.refuse(settings.given["batch-size"][-1], "at least 1")
+    return batch or BATCH, micro_batch or batch or BATCH
+
+
 def kv_types(traits: Traits) -> tuple[str, ...]:
     return (*_KV_TYPES, "f8_e4m3") if traits.fp8_cache else _KV_TYPES
 
@@ -128,7 +138,7 @@ def _slots(settings: Settings, traits: Traits) -> tuple[int, bool]:
     """How many, and whether they share one cache."""
     unified = settings.switch("kv-unified", not traits.streams)
     if settings.program != SERVER:
-        return max(1, settings.integer("parallel", 1)), unified
+        return max(1, settings.integer("parallel", 1, least=0)), unified
     slots = settings.integer("parallel", -1 if traits.automatic_slots else 1)
     if slots == 0:
         settings.refuse(settings.given["parallel"][-1], "a number of slots")

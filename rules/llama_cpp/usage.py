@@ -5,10 +5,12 @@ import itertools
 import re
 from collections.abc import Iterator
 
+from gpu_advisor.rules.assessment import Severity
 from gpu_advisor.rules.engine import Case, Checks, Problem
 from gpu_advisor.rules.launch import Word
 from gpu_advisor.rules.llama_cpp.flags import (
     BENCH,
+    COMPLETION,
     PROGRAMS,
     SERVER,
     Flag,
@@ -236,6 +238,28 @@ def flag_swallowed(case: Case[Server]) -> Iterator[Problem]:
         if all(fault.setting.name is not setting.name for fault in settings.faults):
             message = f"{setting.spelling} has no value of its own, so it takes {setting.value.text} for one"
             yield Problem("warning", message, f"give {setting.spelling} a value, or leave it out", setting.value.span)
+
+
+@check
+def template_is_a_path(case: Case[Server]) -> Iterator[Problem]:
+    """--chat-template takes a template's name or its text, and reads no file.
+
+    With Jinja, every prompt is then just that path. Without, the program stops with `chat template is not supported`.
+
+    Source: llama.cpp's common/arg.cpp.
+    """
+    settings = case.server.settings
+    if (given := settings.last("chat-template")) and re.fullmatch(r"[^{}\n]*\.(jinja2?|j2|tmpl)", given.value.text):
+        by_default = settings.program != COMPLETION and spelling("jinja", case.version, on=False) is not None
+        jinja = settings.switch("jinja", by_default)
+        message = f"{given.spelling} reads no file, so this path is {'taken for the template' if jinja else 'refused'}"
+        change = (
+            renamed(given.name, "--chat-template-file")
+            if given.name
+            else renamed_variable(given.spelling, f"{given.spelling}_FILE")
+        )
+        severity: Severity = "warning" if jinja else "error"
+        yield Problem(severity, message, "use --chat-template-file", given.value.span, remedies=(remedy(change),))
 
 
 @check

@@ -52,6 +52,8 @@ class Traits:
     output_first: bool = False
     """-ngl counts from the output backwards. Before, the output went last."""
     lazy_tables: bool = False
+    main_gpu_needed: bool = True
+    """-sm none fails where there is no GPU at all."""
     row_split: bool = True
     tensor_split: bool = False
     tensor_split_quantised: bool = False
@@ -86,6 +88,8 @@ class Traits:
     # The programs.
     bench_automatic: bool = False
     """llama-bench offloads every layer, and its -fa takes on, off and auto. Before, it took 0 or 1, and was off."""
+    probes_context: bool = False
+    """The server tries a batch of two tokens as it starts."""
     tools_need_key: bool = False
 
     unsure: frozenset[str] = field(default_factory=frozenset)

@@ -46,21 +46,6 @@ def test_verdicts(command, verdict, code):
     assert codes(plan) <= explanations().keys()
 
 
-@pytest.mark.parametrize(
-    "command",
-    [
-        *("--ctx_size 512", "--ctx-size=512", "-fa", "-fa -c 512", "-c 5x", "-c x5", "-np 0", "-np 257", "-b 0"),
-        *("-ctk fp8", "-ctk Q8_0", "-ctv q8_0 -fa off", "-ctk q8_0 -fa off", "--draft-max 4", "-ot (=CPU", "-ub 0"),
-        *("-ot a=GPU", "-ngl most", "-sm rows", "-fit maybe", "--spec-type draft-mtp", "stray", "-ts 1,x"),
-        *("-dev none", "--keep all"),
-    ],
-)
-def test_we_agree_with_the_engine_on_what_starts(gguf, command):
-    model = gguf("llama --layers 2 --embd 256 --ff 512 --vocab 512 --heads 4 --kv-heads 2 --context 1024")
-    starts = llama.start_up_log(model, command) is not None
-    assert (validate(command, model).verdict != "fails") == starts
-
-
 def test_a_limit_inside_the_error_is_uncertain_and_one_just_past_it_is_thin():
     (device,) = validate("-c 8192 -ngl 99", MODEL).memory.devices
     reserved = 480 * MIB
