@@ -248,9 +248,9 @@ def batch_too_small(case: Case[Server]) -> Iterator[Problem]:
         return
     batch, micro_batch = batches(settings)
     key, batch = ("ubatch-size", micro_batch) if settings.embeds and micro_batch < batch else ("batch-size", batch)
-    if server.traits.few_outputs and batch < server.slots:
+    if server.traits.few_outputs and max(1, min(batch, settings.integer(key, batch) or batch)) < server.slots:
         message, usual = (
-            f"a batch of {batch} cannot hold a token of each of {server.slots} slots",
+            f"a batch of {settings.text(key) or batch} cannot hold a token of each of {server.slots} slots",
             flag(f"--{key}", None),
         )
         yield _error(server, "few_outputs", message, f"leave out --{key}", (key,), remedy(usual))

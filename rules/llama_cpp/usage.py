@@ -7,7 +7,7 @@ from collections.abc import Iterator
 
 from gpu_advisor.rules.assessment import Severity
 from gpu_advisor.rules.engine import Case, Checks, Problem
-from gpu_advisor.rules.launch import Word
+from gpu_advisor.rules.launch import Launch, Word
 from gpu_advisor.rules.llama_cpp.flags import (
     BENCH,
     COMPLETION,
@@ -266,6 +266,8 @@ def template_is_a_path(case: Case[Server]) -> Iterator[Problem]:
 def repeated_flag(case: Case[Server]) -> Iterator[Problem]:
     """A setting is made twice, perhaps in two spellings, and only the last counts. A flag beats its variable.
 
+    Overriding what a macro or a variable gives is usual, so that is only a note.
+
     Source: `only last value will be used` in llama.cpp's common/arg.cpp.
     """
     settings = case.server.settings
@@ -277,7 +279,14 @@ def repeated_flag(case: Case[Server]) -> Iterator[Problem]:
                 continue
             message = f"{_as_written(use, key, settings)} is overridden by {_as_written(last, key, settings)}"
             remedies = (remedy(dropped(use.name) if use.name else variable(use.spelling, None)),)
-            yield Problem("warning" if use.name else "note", message, "keep one", use.value.span, remedies=remedies)
+            slip = use.name and _is_written_together(case.launch, last.name)
+            yield Problem("warning" if slip else "note", message, "keep one", use.value.span, remedies=remedies)
+
+
+def _is_written_together(launch: Launch, end: Word) -> bool:
+    """Whether the command up to this word is one stretch of the file, with nothing from a macro or a variable."""
+    spans = [word.span for word in itertools.takewhile(lambda word: word is not end, launch.argv)] + [end.span]
+    return all(one and other and 0 <= other.line - one.line <= 1 for one, other in itertools.pairwise(spans))
 
 
 def _as_written(setting: Setting, key: str, settings: Settings) -> str:
