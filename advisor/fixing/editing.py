@@ -8,6 +8,7 @@ from typing import NamedTuple
 from gpu_advisor.kernels.errors import AdvisorError
 from gpu_advisor.readers.configs import read_config
 from gpu_advisor.readers.configs.config import Config, Replacement
+from gpu_advisor.readers.configs.named_files import with_named_files
 from gpu_advisor.readers.configs.secrets import is_secret
 from gpu_advisor.readers.configs.source import Source
 from gpu_advisor.rules.changes import Change, RemoveFlag, SetEnclosure, SetFlag
@@ -41,7 +42,7 @@ class Editing:
         rewrites = [Replacement(one.span, str(one.value)) for one in proposals if one.target == "text" and one.span]
         placed = [one for one in proposals if one.span and one.target != "text"]
         placed.sort(key=lambda one: (one.span.line, one.span.column) if one.span else (0, 0), reverse=True)
-        edited = _spliced(draft, rewrites, same_servers=False) if rewrites else draft
+        edited = self._reread(draft, rewrites) if rewrites else draft
         for proposal in (*placed, *(one for one in proposals if not one.span)):
             edited = edited and self._with(edited, proposal)
         return edited
@@ -74,13 +75,22 @@ class Editing:
         """Only if the text then says what was meant, and nothing else."""
         before = self.launch(draft)
         change = _rebound(change, before)
-        if not (edited := _spliced(draft, draft.config.servers[self._place].editor(change))):
+        if not (edited := self._reread(draft, draft.config.servers[self._place].editor(change))):
             return None
         if not isinstance(change, SetEnclosure) and _content(self.launch(edited)) != _content(
             amended(before, [change])
         ):
             return None
         return None if self._alone and set(reached(draft, edited)) - {self._place} else edited
+
+    def _reread(self, draft: Draft, replacements: Sequence[Replacement] | None) -> Draft | None:
+        if not replacements or not (source := _spliced(draft.source, replacements)):
+            return None
+        try:
+            config = with_named_files(read_config(source), source, self._assessed.build.version)
+        except AdvisorError:
+            return None
+        return Draft(source, config) if len(config.servers) == len(draft.config.servers) else None
 
     def is_writable(self, draft: Draft, change: Change) -> bool:
         editor = draft.config.servers[self._place].editor
@@ -138,10 +148,8 @@ def _texts(launch: Launch) -> object:
     )
 
 
-def _spliced(draft: Draft, replacements: Sequence[Replacement] | None, *, same_servers: bool = True) -> Draft | None:
-    source, texts = draft.source, dict[str, str]()
-    if not replacements:
-        return None
+def _spliced(source: Source, replacements: Sequence[Replacement]) -> Source | None:
+    texts = dict[str, str]()
     # From the end, so that the earlier places hold. Insertions at one place keep their order.
     ordered = sorted(dict.fromkeys(replacements), key=lambda one: (one.span.line, one.span.column, one.span.length))
     for span, text in reversed(ordered):
@@ -152,10 +160,4 @@ def _spliced(draft: Draft, replacements: Sequence[Replacement] | None, *, same_s
     included: dict[str, Source] = {}
     for name, file in source.included.items():
         included[name] = replace(file, text=texts.get(name, file.text), included=included)
-    edited = replace(source, text=texts.get(source.name, source.text), included=included)
-    try:
-        config = read_config(edited)
-    except AdvisorError:
-        return None
-    kept = len(config.servers) == len(draft.config.servers) or (config.servers and not same_servers)
-    return Draft(edited, config) if kept else None
+    return replace(source, text=texts.get(source.name, source.text), included=included)

@@ -13,7 +13,7 @@ from gpu_advisor.kernels.errors import AdvisorError
 from gpu_advisor.readers.configs.source import Source
 from gpu_advisor.rules.assessment import Finding
 from gpu_advisor.rules.fixing.graft import Subject
-from gpu_advisor.rules.fixing.priorities import Badness, badness, is_sizing, remedies_for, worth_fixing
+from gpu_advisor.rules.fixing.priorities import Badness, badness, is_sizing, may_be_resized, remedies_for, worth_fixing
 from gpu_advisor.rules.fixing.resize import Cost, Resizer
 from gpu_advisor.rules.fixing.sharing import Member, shared_out
 from gpu_advisor.rules.groups import Card
@@ -98,6 +98,8 @@ class Fixer:
         for remedy in remedies_for(finding, checked.launch):
             if (trial := self._with(state, place, finding, [remedy])) and _is_gone(finding, place, state, trial):
                 yield trial
+        if may_be_resized(finding):
+            yield from self._resized(state, place, finding)
 
     def _with(self, state: State, place: int, finding: Finding, remedies: Sequence[Remedy]) -> State | None:
         """A value that servers share is changed where it stands only if that does no harm to the others."""
@@ -210,7 +212,7 @@ def _first_best(trials: Iterator[State], state: State) -> State | None:
 
 def _is_gone(finding: Finding, place: int, before: State, after: State) -> bool:
     def count(state: State) -> int:
-        findings = state.validation.servers[place].findings if place < len(state.validation.servers) else ()
+        findings = state.validation.servers[place].findings
         return sum((one.code, one.message) == (finding.code, finding.message) for one in findings)
 
     return count(after) < count(before)

@@ -15,6 +15,7 @@ _FIRST = ("entry-point-repeated", "unknown-flag", "invalid-value", "number-cut-s
 _REFUSED_FLAG = re.compile(
     r"unknown-flag|invalid-value|kv-type-.*|block-size|unsupported-dtype|parallel-split|no-attention-kernel"
 )
+_ABOUT_THE_LAYOUT = ("parallel-split", "unequal-cards", "too-many-sequences", "step-too-small", "block-size")
 _NEVER_DROPPED = re.compile(r"key|ssl|auth|host|port|^-m$|^-hf|model(-path)?$")
 
 
@@ -36,6 +37,11 @@ def badness(findings: Iterable[Finding]) -> Badness:
 
 def is_sizing(finding: Finding) -> bool:
     return finding.code in (*SIZING_CODES, "shared-gpu")
+
+
+def may_be_resized(finding: Finding) -> bool:
+    """Whether, failing its own remedies, one of `recommend`'s layouts may be free of it."""
+    return finding.severity == "error" and not finding.logged and finding.code in _ABOUT_THE_LAYOUT
 
 
 def worth_fixing(findings: Sequence[Finding]) -> list[Finding]:

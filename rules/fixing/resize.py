@@ -39,12 +39,12 @@ class Resizer:
             word for word in subject.written("offload", "cache", "context", "share", "other") if not word.known
         ]
         self._nearest: Outcome | None = None
-        self._kept_context_dearly = False
+        self._kept_context_dearly = self._fits_too_slowly = False
 
     def remedies(self, at_most: Cost = "anything") -> list[Remedy]:
         """To be made together. Empty if nothing fits at that cost, or nothing is to be gained."""
         grafter, before = self._grafter, self._really(self._before)
-        short = _is_short(before) or self._overgrows(before)
+        short = bool(before.refusals) or _is_short(before) or bool(self._roomier and self._overgrows(before))
         if not grafter.cards or self._unknown or not (short or hosts_weights(before)):
             return []
         if not (fit := next(filter(None, self._fitting(at_most) if short else [self._back_on_cards()]), None)):
@@ -73,7 +73,8 @@ class Resizer:
             return "no setting keeps all the weights on the cards at this context"
         goal = replace(outcome.goal, profile=self._grafter.own_profile(), offload=True)
         fitting = what_would_fit(self._grafter.engine, replace(outcome, goal=goal))
-        return f"no change here makes it fit; these would: {'; '.join(fitting) or 'more cards, or a smaller model'}"
+        why = "only an offload that decodes under a token a second" if self._fits_too_slowly else "no change here"
+        return f"{why} makes it fit; these would: {'; '.join(fitting) or 'more cards, or a smaller model'}"
 
     def _fitting(self, at_most: Cost) -> Iterator[_Fit | None]:
         """In the order of preference. A context that nobody asked for is given up before accuracy or speed is."""
@@ -95,6 +96,7 @@ class Resizer:
         for length in [load.context] * asked + [None] * may_shorten:  # to start slowly is better than not to start
             fit = self._search(own, length, offload=True)
             speed = fit.option.assessment.speed if fit else None
+            self._fits_too_slowly |= bool(fit)
             yield fit if speed and speed.decode_tokens_per_s >= _SLOWEST_TOKENS_PER_S else None
 
     def _back_on_cards(self) -> _Fit | None:
