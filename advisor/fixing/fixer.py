@@ -164,7 +164,7 @@ class Fixer:
                 lambda: self._within(state, shares, finding),
             ]
         for attempt in attempts:
-            if (trial := attempt()) and (trial.badness < state.badness or _passes_it_on(state, trial, place, company)):
+            if (trial := attempt()) and (trial.badness < state.badness or _fits_better(state, trial, place)):
                 yield trial
                 return
         self._in_vain.add((state.texts, place))  # its other sizing findings would fare no better
@@ -252,7 +252,7 @@ def _left_for(checked: Checked, company: Sequence[Checked]) -> dict[Card, int]:
     return left
 
 
-def _passes_it_on(state: State, trial: State, place: int, company: Sequence[int]) -> bool:
-    """A server that fails holds nothing. Once it starts, one after it may be short, and is the next to be fixed."""
+def _fits_better(state: State, trial: State, place: int) -> bool:
+    """That may bring on other errors, which are the next to be fixed: a container's limit, or a later server's."""
     before, after = (badness(one.validation.servers[place].findings) for one in (state, trial))
-    return after < before and any(other > place for other in company)
+    return (after.shortfalls, after.risks) < (before.shortfalls, before.risks)

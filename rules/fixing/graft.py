@@ -13,7 +13,7 @@ from gpu_advisor.rules.engine import Engine, Goal, Option
 from gpu_advisor.rules.engines import engine_named
 from gpu_advisor.rules.fixing.amend import Settings, amended
 from gpu_advisor.rules.knobs import VISIBILITY, Knob
-from gpu_advisor.rules.launch import Launch, Word
+from gpu_advisor.rules.launch import Given, Launch, Word
 from gpu_advisor.rules.model import Model
 from gpu_advisor.rules.proposals import setting
 from gpu_advisor.rules.search import assessed
@@ -47,6 +47,9 @@ class Subject:
 
 class Grafter:
     def __init__(self, subject: Subject) -> None:
+        if box := subject.launch.enclosure:  # these limits follow from the size, and have remedies of their own
+            box = replace(box, host_ipc=Given(True), memory_limit_bytes=None, startup_s=None)
+            subject = replace(subject, launch=replace(subject.launch, enclosure=box))
         self.subject, self.settings = subject, Settings(subject.launch)
         self.engine = engine = engine_named(subject.launch.engine)
         model, profile, launch = subject.model, subject.profile, subject.launch

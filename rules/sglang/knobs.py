@@ -20,6 +20,7 @@ _KNOBS = (
     Knob("--chunked-prefill-size", less_costs=PROMPT_SPEED, usual=8192),
     Knob("--cuda-graph-max-bs-decode", less_costs=GRAPHS, usual=256),
     Knob("--cuda-graph-max-bs", less_costs=GRAPHS, usual=256),
+    Knob("--page-size"),
     Knob("--max-total-tokens"),
     Knob("--mem-fraction-static", "share"),
 )
