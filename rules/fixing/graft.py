@@ -54,7 +54,10 @@ class Grafter:
         self.engine = engine = engine_named(subject.launch.engine)
         model, profile, launch = subject.model, subject.profile, subject.launch
         server = engine.resolve(model, profile, launch)
-        self.goal = Goal(model, profile, engine.load(server, subject.workload), launch.build, Deployment())
+        # That a shorter --context would let more requests share the old cache is no reason to keep room for them.
+        at_once = subject.workload.concurrency or engine.load(server, Workload()).concurrency
+        load = engine.load(server, subject.workload.model_copy(update={"concurrency": at_once}))
+        self.goal = Goal(model, profile, load, launch.build, Deployment())
         self.kv_types = engine.kv_types[engine.knobs.cache_rank(server) :]
         """The user's own, as near as the list has it, and those that are smaller."""
         self.as_written = assessed(self.goal, self.kv_types[0], launch)

@@ -151,7 +151,9 @@ def test_a_shared_value_is_not_changed_for_the_server_that_it_suits(name):
     fix = fixed(SHARED[name], "H100 + RTX 3060 12GB", MODEL, name=name, context=16384)
     (roomy, tight), (was, _) = (answer.plan for answer in fix.after.servers), fix.before.servers
     assert roomy.launch == was.plan.launch
-    assert (fix.before.verdict, tight.verdict) == ("fails", "ok")
+    assert fix.before.verdict == "fails"
+    assert tight.verdict != "fails" or "another server shares that value" in fix.unfixed[0].why
+    assert tight.verdict != "fails" or name == "compose.yaml"  # whose command is the anchor's, whole
 
 
 def test_a_shared_fault_is_put_right_once():
