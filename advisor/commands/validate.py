@@ -145,13 +145,15 @@ def _fix(validations: Sequence["Validation"], check: Check, form: Format, *, wri
     from gpu_advisor.fixing.fixes import fix_of
     from gpu_advisor.fixing.saving import write_fix
     from gpu_advisor.writers.fix_text import fix_text
+    from gpu_advisor.writers.github import verbatim
 
     fix = Fix.joined([fix_of(validation, check) for validation in validations])
     originals = write_fix(fix) if write else []
     if form is Format.json:
         print(json.dumps(fix.summary(originals), indent=2))
     else:
-        print(_written(fix.before, form), fix_text(fix, originals), sep="\n\n")
+        text = fix_text(fix, originals)
+        print(_written(fix.before, form), verbatim(text) if form is Format.github else text, sep="\n\n")
     return fix.verdict if write else fix.before.verdict
 
 

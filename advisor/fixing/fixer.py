@@ -95,7 +95,7 @@ class Fixer:
         checked = state.validation.servers[place]
         if is_sizing(finding):
             yield from self._resized(state, place, finding)
-        for remedy in remedies_for(finding, checked.launch):
+        for remedy in remedies_for(finding, checked.launch, subject_of(checked)):
             if (trial := self._with(state, place, finding, [remedy])) and _is_gone(finding, place, state, trial):
                 yield trial
         if may_be_resized(finding):

@@ -1,5 +1,6 @@
 """Findings as GitHub Actions' workflow commands, which it shows beside the lines of a pull request."""
 
+import hashlib
 from collections.abc import Iterator
 
 from gpu_advisor.report import Report
@@ -34,3 +35,9 @@ def _commands(report: Report) -> Iterator[str]:
 
 def _escaped(text: str) -> str:
     return printable(text).replace("%", "%25")
+
+
+def verbatim(text: str) -> str:
+    """So that the runner takes no line of a user's file for one of its commands."""
+    token = hashlib.sha256(text.encode()).hexdigest()[:16]
+    return f"::stop-commands::{token}\n{text}\n::{token}::"

@@ -4,11 +4,13 @@ import re
 from collections.abc import Iterable, Iterator, Sequence
 from typing import NamedTuple
 
+from gpu_advisor.rules.assess import assess
 from gpu_advisor.rules.assessment import Finding
 from gpu_advisor.rules.engine import MEMORY_CODES, SIZING_CODES
-from gpu_advisor.rules.fixing.amend import use_at
+from gpu_advisor.rules.fixing.amend import Settings, amended, use_at
+from gpu_advisor.rules.fixing.graft import Subject
 from gpu_advisor.rules.launch import Launch
-from gpu_advisor.rules.proposals import Remedy, dropped, remedy
+from gpu_advisor.rules.proposals import Proposal, Remedy, dropped, remedy
 
 _FIRST = ("entry-point-repeated", "unknown-flag", "invalid-value", "number-cut-short")
 """Until these are put right, the other findings are about a launch that the user did not mean."""
@@ -50,10 +52,28 @@ def worth_fixing(findings: Sequence[Finding]) -> list[Finding]:
     return sorted(serious, key=lambda one: (one.severity != "error", one.code not in _FIRST, is_sizing(one)))
 
 
-def remedies_for(finding: Finding, launch: Launch) -> Iterator[Remedy]:
+def remedies_for(finding: Finding, launch: Launch, subject: Subject | None) -> Iterator[Remedy]:
     """Its own; and for a flag that is refused, to do without it."""
-    yield from finding.remedies
+    yield from (_without_defaults(each, subject) if subject else each for each in finding.remedies)
     if finding.severity == "error" and not finding.logged and _REFUSED_FLAG.fullmatch(finding.code):
         use = use_at(launch, finding.span)
         if use and use.is_flag and not _NEVER_DROPPED.search(use.name):
             yield remedy(dropped(use.words[0]), gives_up=f"what {use.name} would do")
+
+
+def _without_defaults(whole: Remedy, subject: Subject) -> Remedy:
+    """A check names each setting that it relies on. One that would only spell out a default is not written."""
+    settings, kept = Settings(subject.launch), whole.proposals
+    if len(kept) < 2 or any(one.span for one in kept):
+        return whole
+
+    def outcome(proposals: Sequence[Proposal]) -> object:
+        changes = [change for one in proposals for change in settings.changes(one) or ()]
+        found = assess(subject.model, subject.profile, amended(subject.launch, changes), subject.workload)
+        return found.memory, found.speed, [finding.code for finding in found.findings]
+
+    wanted = outcome(kept)
+    for added in (one for one in whole.proposals if one.target == "flag" and not settings.word("flag", one.name)):
+        rest = tuple(one for one in kept if one is not added)
+        kept = rest if rest and outcome(rest) == wanted else kept
+    return whole.model_copy(update={"proposals": kept})

@@ -73,6 +73,8 @@ class Diagnosis:
 
     def is_cured(self, before: Launch, after: Launch, findings: Sequence[Finding]) -> bool:
         """Whether an edit has dealt with the failure, as far as can be told without a start."""
+        if before == after:
+            return False
         if self.foreseen:
             return not any(one.code == self.foreseen and one.severity == "error" for one in findings)
         old, new = Settings(before), Settings(after)

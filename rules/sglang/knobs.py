@@ -21,6 +21,7 @@ _KNOBS = (
     Knob("--cuda-graph-max-bs-decode", less_costs=GRAPHS, usual=256),
     Knob("--cuda-graph-max-bs", less_costs=GRAPHS, usual=256),
     Knob("--page-size"),
+    Knob("--swa-full-tokens-ratio"),
     Knob("--max-total-tokens"),
     Knob("--mem-fraction-static", "share"),
 )

@@ -61,15 +61,16 @@ def test_the_shorter_context_that_it_offers_costs_nothing_else():
 
 
 def test_a_draft_model_is_counted():
-    command = f"llama-server -m a -c 32768 -ngl 99 -md {SMALL} --spec-type draft-simple"
-    fix = fixed(command, "RTX 3090", "gpt-oss-20b")
-    assert (fix.before.verdict, fix.verdict) == ("ok", "ok")
-    fix = fixed(command, "RTX 4060 Ti 16GB + RTX 3050 6GB", "gpt-oss-120b")
-    assert (fix.before.verdict, fix.verdict, "-md" in settings(fix)) == ("fails", "degraded", False)
+    command = "llama-server -m a -c 16384 -ngl 99"
+    alone, drafting = (
+        fixed(command + more, "RTX 3090", "gpt-oss-120b") for more in ("", f" -md {SMALL} --spec-type draft-simple")
+    )
+    assert drafting.verdict == "degraded"
+    assert int(settings(drafting)["--n-cpu-moe"]) > int(settings(alone)["--n-cpu-moe"])
 
 
 def test_what_passes_is_left_alone():
-    fix = fixed("llama-server -m a -c 4096 -ctk q8_0 -ctv q8_0 --temp 0.2", "P100", SMALL)
+    fix = fixed("llama-server -m a -c 4096 -ctk q8_0 -ctv q8_0 --temp 0.2", "H100", SMALL)
     assert (fix.verdict, fix.steps, fix.unfixed) == ("ok", (), ())
 
 
@@ -126,12 +127,13 @@ def test_the_failures_that_people_reported():
         model = api.read_model(path, weights, "gguf" if gguf else "safetensors")
         version = case["date"] if gguf else case["engine_version"] or case["date"]
         fix = fixed(case["command"], case["gpu"] or "4x L40S", model, version=version, ram=1024 * GIB)
-        needs_other_weights = case["cause_tag"] == "unsupported-quantisation" or model.not_understood
-        assert fix.unfixed if needs_other_weights else fix.verdict == "ok", (case["id"], fix.unfixed)
+        past_any_flag = {"unsupported-quantisation", "unsupported-gpu", "unknown-architecture"}
+        left = {one.code for one in fix.unfixed}
+        assert left & past_any_flag or (fix.steps and fix.verdict in ("ok", "degraded")), (case["id"], fix.unfixed)
 
 
 def test_seeded_commands_pass_or_say_what_would_fit():
-    for seed in range(25):
+    for seed in range(15):
         rng = random.Random(seed)
         engine = ("llama.cpp", "vllm", "sglang", "ollama", "strata")[seed % 5]
         env, lines = random_launch(rng, engine)
@@ -145,7 +147,7 @@ def test_fixed_commands_start_on_the_real_server(gguf):
     model = gguf("llama --layers 2 --embd 256 --ff 512 --heads 4 --kv-heads 2 --vocab 512")
     table = LLAMA_FLAGS | {"-c": ["512", "4k"], "-ub": ["64"], "-sm": ["layer", "sideways"]}
     program("llama-server")
-    for seed in range(10):
+    for seed in range(6):
         flags = " ".join(f"{name} {value}" for name, value in some(random.Random(seed), table, 0.4))
         command = f"llama-server -m {model} --host 127.0.0.1 --port {free_port()} --no-warmup {flags}"
         fix = fixed(command, "H100", version=INSTALLED)

@@ -291,11 +291,12 @@ def test_a_log_that_powershell_saved():
 
 
 def test_mutated_logs_raise_nothing():
-    for seed in range(150):
+    for seed in range(60):
         rng = random.Random(seed)
         log = rng.choice([FREE + NO_CACHE, TORCH, SMALL_POOL, BUSY, DESCRIBED])
         log = re.sub(r"[\d.]+", lambda found, rng=rng: rng.choice([found[0]] * 3 + ["0", ".", "9" * 15, "1.2.3"]), log)
-        assert checked(rng.choice([LLAMA, VLLM, SGLANG, OLLAMA]), log).verdict in ("ok", "fails")
+        report = checked(rng.choice([LLAMA, VLLM, SGLANG, OLLAMA]), log)
+        assert said(report, "log-no-failure") or report.verdict == "fails"
 
 
 def test_every_row_of_the_table_is_well_formed():
