@@ -3,8 +3,9 @@
 from collections.abc import Callable
 
 from gpu_advisor.fix import Fix
-from gpu_advisor.fixing.fixer import Fixer, State
-from gpu_advisor.fixing.telling import differences
+from gpu_advisor.fixing.fixer import Fixer
+from gpu_advisor.fixing.telling import differences, net
+from gpu_advisor.fixing.trial import State
 from gpu_advisor.readers.configs.source import PASTED, Source
 from gpu_advisor.validation.outcome import Validation
 
@@ -23,7 +24,7 @@ def fix_of(validation: Validation, check: Callable[[Source], Validation]) -> Fix
     return Fix(
         before,
         after.report(),
-        state.steps,
+        net(state.steps),
         tuple(fixer.unfixed(state)),
         "".join(diff for _, diff in found),
         validation.secrets.scrubbed(after.secrets.masked(after.source.text)) if pasted else None,

@@ -2,9 +2,9 @@
 
 import difflib
 import re
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 
-from gpu_advisor.fix import Altered, Edited
+from gpu_advisor.fix import Altered, Edited, Step
 from gpu_advisor.kernels.sizes import show_bytes
 from gpu_advisor.readers.configs.secrets import REDACTED, is_secret
 from gpu_advisor.rules.fixing.amend import Settings, use_at
@@ -64,6 +64,23 @@ def _altered(proposal: Proposal, launch: Launch) -> Iterator[tuple[str, str | bo
         yield from ((name, old, None), (str(value), None, old))
     else:
         yield settings.name(proposal.target, name), settings.value(proposal.target, name), value
+
+
+def net(steps: Sequence[Step]) -> tuple[Step, ...]:
+    """A setting that several steps altered is told once, by the last, and not at all if it ends as it began."""
+    told = [list(step.settings) for step in steps]
+    earlier: dict[tuple[str, str], tuple[int, Altered]] = {}
+    for place, step in enumerate(steps):
+        for one in step.settings:
+            at, first = earlier.get((step.server, one.name), (place, one))
+            if at != place and first.new == one.old and first.new is not None:
+                told[at].remove(first)
+                own = told[place].index(one)
+                told[place][own] = one = one.model_copy(update={"old": first.old})
+            earlier[step.server, one.name] = place, one
+    kept = (tuple(one for one in own if one.old != one.new) for own in told)
+    pairs = zip(steps, kept, strict=True)
+    return tuple(step.model_copy(update={"settings": own}) for step, own in pairs if own or not step.settings)
 
 
 def differences(before: Validation, after: Validation) -> Iterator[tuple[Edited, str]]:

@@ -117,12 +117,17 @@ class Grafter:
                     last = self.launch_with({knob: theirs.value(knob.target, knob.name) for knob in knobs})
                     if (option := assessed(goal, kv_type, last, offloads=offloads)).passes:
                         return [last]
-            if not models or not (less := _extra_bytes(option, plain, model)):
+            if less or not models or not (less := _extra_bytes(option, plain, model)):
                 break
         return [last] if last else []
 
 
 def _extra_bytes(grafted: Option, goal: Goal, model: Launch) -> int:
+    """How much more than the candidate its graft takes, both on the whole cards."""
     if grafted.refusals or not (theirs := assessed(goal, "", model, offloads=grafted.offloads)).passes:
         return 0
-    return max(0, theirs.least_free_bytes - grafted.least_free_bytes)
+    rooms = [
+        min((held.free_bytes - held.error_bytes for held in each.assessment.memory.devices), default=0)
+        for each in (theirs, grafted)
+    ]
+    return max(0, rooms[0] - rooms[1])

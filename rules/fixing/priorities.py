@@ -31,6 +31,10 @@ class Badness(NamedTuple):
     """It may start, and then run out of memory."""
     warnings: int
 
+    @property
+    def errors(self) -> int:
+        return self.refusals + self.shortfalls
+
 
 def badness(findings: Iterable[Finding]) -> Badness:
     kinds = [(one.severity == "error", one.code in MEMORY_CODES) for one in findings if one.severity != "note"]
@@ -39,6 +43,12 @@ def badness(findings: Iterable[Finding]) -> Badness:
 
 def is_sizing(finding: Finding) -> bool:
     return finding.code in (*SIZING_CODES, "shared-gpu")
+
+
+def bears_on_size(finding: Finding) -> bool:
+    """Whether to remedy it before sizing. A warning about a container's limits follows from the size."""
+    targets = {proposal.target for each in finding.remedies for proposal in each.proposals}
+    return not is_sizing(finding) and (finding.severity == "error" or "container" not in targets)
 
 
 def may_be_resized(finding: Finding) -> bool:

@@ -8,7 +8,7 @@ from typing import NamedTuple
 from gpu_advisor.kernels.sizes import MIB
 from gpu_advisor.probes.profile import Profile
 from gpu_advisor.rules.assess import assess
-from gpu_advisor.rules.assessment import Assessment
+from gpu_advisor.rules.assessment import DeviceMemory
 from gpu_advisor.rules.fixing.graft import Subject
 from gpu_advisor.rules.groups import Card
 
@@ -19,17 +19,20 @@ _LEAST_CACHE = 512 * MIB
 
 class Member(NamedTuple):
     subject: Subject
-    assessment: Assessment
-    cards: Sequence[Card]
-    """The machine's own, for each of the assessment's devices."""
+    holdings: Mapping[Card, DeviceMemory]
+    """By the machine's own cards, which a container numbers otherwise."""
+
+    def beside(self, others: Sequence["Member"]) -> Subject:
+        """With room for what the estimates of the others may be off by."""
+        errors = {
+            card: sum(one.holdings[card].error_bytes for one in others if card in one.holdings)
+            for card in self.holdings
+        }
+        return self.with_free({card: held.available_bytes - errors[card] for card, held in self.holdings.items()})
 
     def with_free(self, free: Mapping[Card, int]) -> Subject:
         """As if these cards had so much free."""
-        own = {
-            (held.name, held.index): free[card]
-            for card, held in zip(self.cards, self.assessment.memory.devices, strict=False)
-            if card in free
-        }
+        own = {(held.name, held.index): free[card] for card, held in self.holdings.items() if card in free}
         devices = tuple(
             device.with_free(own.get((device.gpu.name, device.index), device.vram.free_bytes))
             for device in self.subject.profile.devices
@@ -64,11 +67,11 @@ def shared_out(members: Sequence[Member], machine: Profile) -> Sharing | None:
         subject = member.with_free(whole)
         alone = assess(subject.model, subject.profile, subject.launch, subject.workload)
         wanted = min(1, alone.workload.context * alone.workload.concurrency / max(1, alone.memory.kv_tokens))
-        for card, held in zip(member.cards, alone.memory.devices, strict=False):
+        for card, held in zip(member.holdings, alone.memory.devices, strict=False):
             pool = held.kv_bytes + held.recurrent_bytes
             fixed, cache = held.total_bytes - pool + 2 * held.error_bytes + _MARGIN, int(pool * wanted)
             needs[card].append(_Need(place, fixed, cache, pool - cache, subject.asks_context))
-    sharing = Sharing([{card: whole[card] for card in member.cards} for member in members], lossless=True)
+    sharing = Sharing([{card: whole[card] for card in member.holdings} for member in members], lossless=True)
     for card, own in needs.items():
         if len(own) == 1:
             continue

@@ -1,7 +1,6 @@
 """--fix: what it chooses, what it says, and how it writes."""
 
 import json
-import os
 import random
 import re
 import shlex
@@ -63,7 +62,8 @@ def test_the_shorter_context_that_it_offers_costs_nothing_else():
 def test_a_draft_model_is_counted():
     command = "llama-server -m a -c 16384 -ngl 99"
     alone, drafting = (
-        fixed(command + more, "RTX 3090", "gpt-oss-120b") for more in ("", f" -md {SMALL} --spec-type draft-simple")
+        fixed(command + more, "RTX 4060 Ti 16GB", "qwen3-30b-a3b")
+        for more in ("", " -md qwen3-4b --spec-type draft-simple")
     )
     assert drafting.verdict == "degraded"
     assert int(settings(drafting)["--n-cpu-moe"]) > int(settings(alone)["--n-cpu-moe"])
@@ -181,7 +181,7 @@ def test_write_keeps_the_original_the_mode_and_the_link(tmp_path):
     earlier.write_text("an earlier one")
     for _ in range(2):
         assert cli("validate", *CARD, "--fix", "--write", link).returncode == 0
-    assert sorted(os.listdir(tmp_path)) == ["real.sh", "real.sh.orig", "real.sh.orig.1", "run.sh"]
+    assert sorted(path.name for path in tmp_path.iterdir()) == ["real.sh", "real.sh.orig", "real.sh.orig.1", "run.sh"]
     assert (earlier.read_text(), (tmp_path / "real.sh.orig.1").read_bytes()) == ("an earlier one", original)
     assert (link.is_symlink(), script.stat().st_mode & 0o777) == (True, 0o750)
     assert script.read_bytes().startswith(original[:-1] + b" --cache-type")
@@ -202,7 +202,7 @@ def test_a_file_that_has_changed_meanwhile_is_not_written(tmp_path):
     path.write_text("newer")
     with pytest.raises(api.AdvisorError, match="has changed since"):
         api.write_fix(fix)
-    assert (os.listdir(tmp_path), path.read_text()) == (["run.sh"], "newer")
+    assert (list(tmp_path.iterdir()), path.read_text()) == ([path], "newer")
 
 
 @pytest.mark.parametrize(

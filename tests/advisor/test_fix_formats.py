@@ -168,7 +168,7 @@ def test_a_shared_fault_is_put_right_once():
         (
             "compose.yaml",
             {
-                "compose.yaml": "services:\n  a: {image: vllm/vllm-openai, gpus: all, command: 'm --max-model-len $L'}\n",
+                "compose.yaml": "services:\n  a: {image: vllm/vllm-openai, gpus: all, command: m --max-model-len $L}\n",
                 ".env": "L=131072\n",
             },
         ),

@@ -50,7 +50,7 @@ BUSY = (
     "(0.9, 21.21 GiB)."
 )
 DESCRIBED = "    Last State:     Terminated\n      Reason:       OOMKilled\n      Exit Code:    137\n"
-NCCL = "host:9:9 [1] misc/shmutils.cc:72 NCCL WARN Error while creating shared memory segment /dev/shm/nccl-a (size 7340384)"
+NCCL = "host:9:9 [1] NCCL WARN Error while creating shared memory segment /dev/shm/nccl-a (size 7340384)"
 
 
 def checked(config, log, gpu="RTX 3090", model=MODEL, version=None):
@@ -85,7 +85,10 @@ def test_the_real_servers_refusals(gguf, flags, code, word):
     model = gguf("llama --layers 2 --embd 256 --ff 512 --heads 4 --kv-heads 2 --vocab 512")
     command = f"llama-server -m {model} --host 127.0.0.1 --port {free_port()} --no-warmup {flags}"
     options = {"stdout": subprocess.PIPE, "stderr": subprocess.STDOUT, "text": True, "timeout": 60}
-    log = subprocess.run([program("llama-server"), *command.split()[1:], "--log-colors", "on"], **options).stdout
+    words = [program("llama-server"), *command.split()[1:], "--log-colors", "on"]
+    runs = (subprocess.run(words, **options) for _ in range(20))
+    # It dies of SIGSEGV after some refusals, at times before its log's thread has written them.
+    log = next(done.stdout for done in runs if done.returncode > 0 or "failed to" in done.stdout)
     report = checked(command, log, model=None, version=INSTALLED)
     finding = logged(report)
     assert (report.verdict, finding.code, report.quotes[finding.span].marked) == ("fails", code, word)
