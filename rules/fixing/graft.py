@@ -108,8 +108,10 @@ class Grafter:
         own, offloads = kv_type == self.kv_types[0], source is not self.engine.candidates
         sized = [knob for knob in self.engine.knobs.sizing if not (own and knob.role == "cache")]
         last, less = self.launch_with({}) if own and not offloads else None, 0
+        # A candidate drafts with the model's own block, and the user's launch may have another way.
+        load = goal.load if goal.model.can_draft else goal.load.model_copy(update={"speculative": 0})
         for _ in range(2):  # again, with room for what only the user's launch holds, such as a draft model
-            plain = replace(goal, profile=self.own_profile(less))
+            plain = replace(goal, profile=self.own_profile(less), load=load)
             models = list(source(plain, kv_type)) or list(source(plain, self.engine.kv_types[0]) if own else ())
             for model in models:
                 theirs, picks = Settings(model), len(self.cards) > 1 and any(k.name in model.env for k in VISIBILITY)
@@ -124,7 +126,7 @@ class Grafter:
 
 def _extra_bytes(grafted: Option, goal: Goal, model: Launch) -> int:
     """How much more than the candidate its graft takes, both on the whole cards."""
-    if grafted.refusals or not (theirs := assessed(goal, "", model, offloads=grafted.offloads)).passes:
+    if grafted.refusals or not (theirs := assessed(goal, "", model, offloads=grafted.offloads)).fits:
         return 0
     rooms = [
         min((held.free_bytes - held.error_bytes for held in each.assessment.memory.devices), default=0)
