@@ -57,7 +57,7 @@ class Given(Generic[Value]):
 class Enclosure:
     """What a container or a service unit gives the server. A setting is None where the file leaves it out."""
 
-    kind: Literal["docker", "compose", "kubernetes", "systemd"]
+    kind: Literal["docker", "compose", "kubernetes", "systemd", "llama-swap"]
     span: Span | None = None
     """Where to point for a setting that is left out."""
     image: Word | None = None
@@ -78,7 +78,7 @@ class Enclosure:
 
     @property
     def is_container(self) -> bool:
-        return self.kind != "systemd"
+        return self.kind not in ("systemd", "llama-swap")
 
 
 class Step(NamedTuple):

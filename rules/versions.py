@@ -3,7 +3,7 @@
 import bisect
 import re
 from collections.abc import Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from datetime import date
 from functools import cache, cached_property
 
@@ -14,6 +14,8 @@ Number = tuple[int, ...]
 _DATE = re.compile(r"[0-9]{4}-[0-9]{2}-[0-9]{2}")
 _COMMIT = re.compile(r"(?!b[0-9]{1,5}$)[0-9a-f]{7,40}")
 _NUMBER = re.compile(r"[bv]?([0-9]{1,6}(?:\.[0-9]{1,6})*)(?![0-9])")
+UNLISTED = "unlisted"
+"""The version in an image that the tables lack, which may be old, or a fork."""
 _NEWEST = ("latest", "master", "main", "nightly")
 
 
@@ -69,6 +71,8 @@ class Releases:
         name = (text or "latest").strip().lower()
         if name in _NEWEST:
             return self.newest
+        if name == UNLISTED:
+            return replace(self.newest, outside="is assumed, since the tables lack the image")
         commit = _COMMIT.fullmatch(name)
         for alias, meant in self.aliases.items():
             if name.removeprefix("v") == alias.removeprefix("v") or (commit and alias[:7] == name[:7]):

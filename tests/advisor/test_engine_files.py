@@ -8,49 +8,11 @@ import pytest
 from gpu_advisor.kernels.errors import AdvisorError
 from gpu_advisor.rules.changes import RemoveFlag, SetFlag, SetParameter, SetVariable
 from support.files import Files
-
-YAML = """
-model: a/b  # why
-tensor_parallel_size: 2
-gpu-memory-utilization: 0.90
-enforce-eager: yes
-trust-remote-code: false
-served-model-name: [x, 010]
-speculative-config:
-  method: mtp
-  num_speculative_tokens: 2  # deep
-"""
-PRESETS = """
-version = 1
-[*]
-c = 8192 ; for all
-ngl = 99
-
-[first]
-model = /a.gguf
-ctx-size = 4096
-no-warmup = true
-jinja = false
-port = 1
-LLAMA_ARG_N_PARALLEL = 2
-load-on-startup = true
-
-[org/second:Q8_0]
-"""
-RECIPE = """
-SERVE_ENTRY=api
-TP=2
-MTP=2
-MAXLEN=${LENGTH:-8192}  # why
-KV=4000000000
-FEATURES="expert-parallel mamba-align"
-EXTRA_ARGS=--monokernel
-VLLM_RDNA_GDN_LEAPQUANT=1
-"""
+from support.samples import PRESETS, RECIPE, VLLM_YAML
 
 
 def test_vllms_yaml(tmp_path):
-    files = Files(tmp_path, {"a.yaml": YAML})
+    files = Files(tmp_path, {"a.yaml": VLLM_YAML})
     assert (files.launch.engine, files.codes) == ("vllm", [])
     assert [word.text for word in files.launch.configured] == shlex.split(
         "--model a/b --tensor_parallel_size 2 --gpu-memory-utilization 0.9 --enforce-eager --served-model-name x 8 "
@@ -62,7 +24,9 @@ def test_vllms_yaml(tmp_path):
     files.edit(SetFlag("--speculative-config", (deeper,), files.flag("--speculative-config"))).edit(
         SetFlag("-pp", ("2",))
     )
-    expected = YAML.lstrip().replace("size: 2", "size: 4").replace("enforce-eager: yes\n", "").replace("false", "true")
+    expected = (
+        VLLM_YAML.lstrip().replace("size: 2", "size: 4").replace("enforce-eager: yes\n", "").replace("false", "true")
+    )
     assert files.text() == expected.replace("2  # deep", "3  # deep") + "pipeline-parallel-size: 2\n"
 
 

@@ -45,7 +45,7 @@ def test_what_an_image_runs(image, entry_point, command, argv):
         ("rocm/vllm:rocm6.4.1_vllm_0.10.1_20250909", "0.10.1", "rocm"),
         ("lmsysorg/sglang:v0.5.9-rocm700-mi30x", "0.5.9", "rocm"),
         ("ollama/ollama:0.24.0-rocm", "0.24.0", "rocm"),
-        ("example/my-vllm:v1.2.3", None, None),
+        ("example/my-vllm:v1.2.3", "unlisted", None),
     ],
 )
 def test_the_tag_gives_the_build(image, version, backend):

@@ -6,65 +6,9 @@ import yaml
 from gpu_advisor.kernels.errors import AdvisorError
 from gpu_advisor.rules.changes import RemoveFlag, SetEnclosure, SetFlag, SetVariable
 from support.files import Files
+from support.samples import MANIFEST
 
 GIB = 2**30
-MANIFEST = """
----
-# Source: chart/templates/all.yaml
-apiVersion: v1
-kind: ConfigMap
-metadata: {name: settings}
-data:
-  LENGTH: "8192"
-  config.yaml: |
-    # the engine's own
-    dtype: half
-    enforce-eager: true
-    enable-prefix-caching: false
-    max-num-seqs: 4
-  run.sh: |
-    #!/bin/bash
-    exec vllm serve "$MODEL" --seed $(date +%s) "$@"
----
-apiVersion: v1
-kind: Secret
-metadata: {name: keys}
-stringData: {OPAQUE: hunter2hunter2}
----
-apiVersion: apps/v1
-kind: Deployment
-metadata:
-  name: llm
-spec:
-  template:
-    spec:
-      containers:
-      - name: server
-        image: vllm/vllm-openai:v0.33.0
-        args:
-        - $(MODEL)
-        - --max-model-len=$(MAX_LENGTH)
-        - --config
-        - /etc/llm/config.yaml
-        envFrom:
-        - {prefix: MAX_, configMapRef: {name: settings}}
-        - secretRef: {name: keys}
-        env:
-        - name: MODEL
-          value: Qwen/Qwen3-8B
-        resources:
-          limits:
-            nvidia.com/gpu: 2
-            memory: 16G
-        livenessProbe:
-          httpGet: {path: /health, port: 8000}
-          initialDelaySeconds: 20
-        volumeMounts:
-        - {name: settings, mountPath: /etc/llm}
-      volumes:
-      - name: settings
-        configMap: {name: settings}
-"""
 
 
 def pod(tmp_path, container, **spec):

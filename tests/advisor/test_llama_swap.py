@@ -6,32 +6,7 @@ import pytest
 from gpu_advisor.kernels.errors import AdvisorError
 from gpu_advisor.rules.changes import RemoveFlag, SetFlag, SetVariable
 from support.files import Files
-
-CONFIG = """
-startPort: 9000
-macros:
-  context: 4096
-  server: >
-    /opt/llama-server --port ${PORT}
-    -c ${context}
-models:
-  small:
-    cmd: |
-      ${server} \\
-      # ${not-a-macro}
-      -m "/models/a b.gguf"
-      --jinja
-      --alias ${MODEL_ID}
-    env:
-      - CUDA_VISIBLE_DEVICES=0
-  large:
-    macros: {context: 8192}
-    cmd: ${server} --api-key ${env.KEY}
-  speech:
-    cmd: whisper-server --port ${PORT}
-  boxed:
-    cmd: docker run --gpus all -p ${PORT}:8000 vllm/vllm-openai:v0.33.0 a/b
-"""
+from support.samples import LLAMA_SWAP
 
 
 def with_models(tmp_path, names, rest):
@@ -45,7 +20,7 @@ def company(files, **weights):
 
 
 def test_macros_ports_and_comments(tmp_path):
-    files = Files(tmp_path, {"config.yaml": CONFIG})
+    files = Files(tmp_path, {"config.yaml": LLAMA_SWAP})
     assert (list(files.servers), files.codes) == (["small", "large", "boxed"], ["variable-not-in-file"])
     assert files.arguments == ["--port", "9002", "-c", "4096", "-m", "/models/a b.gguf", "--jinja", "--alias", "small"]
     assert (files.flag("-c")[1].span.line, files.at(files.flag("-c")[1].span)) == (3, "4096")
@@ -56,11 +31,14 @@ def test_macros_ports_and_comments(tmp_path):
 
 
 def test_edits(tmp_path):
-    files = Files(tmp_path, {"config.yaml": CONFIG})
+    files = Files(tmp_path, {"config.yaml": LLAMA_SWAP})
     files.edit(SetFlag("-c", ("2048",), files.flag("-c"))).edit(RemoveFlag(files.flag("--jinja", 0)))
     files.edit(SetFlag("-ctk", ("q8_0",))).edit(SetVariable("A", "1")).edit(SetVariable("CUDA_VISIBLE_DEVICES", None))
     expected = (
-        CONFIG.lstrip().replace("4096", "2048").replace("      --jinja\n", "").replace("CUDA_VISIBLE_DEVICES=0", "A=1")
+        LLAMA_SWAP.lstrip()
+        .replace("4096", "2048")
+        .replace("      --jinja\n", "")
+        .replace("CUDA_VISIBLE_DEVICES=0", "A=1")
     )
     assert files.text() == expected.replace("ID}\n", "ID}\n      -ctk q8_0\n")
 
@@ -81,7 +59,7 @@ def test_edits(tmp_path):
     ],
 )
 def test_what_it_refuses_or_misreads(tmp_path, old, new, code):
-    assert Files(tmp_path, {"config.yaml": CONFIG.replace(old, new)}).codes == [code, "variable-not-in-file"]
+    assert Files(tmp_path, {"config.yaml": LLAMA_SWAP.replace(old, new)}).codes == [code, "variable-not-in-file"]
 
 
 def test_macros_that_multiply_are_refused(tmp_path):

@@ -84,9 +84,7 @@ def _servers(container: Container, source: Source) -> Iterator[Server]:
     process = replace(process, image_and_command=(container.image or Text(), *(command or ())))
     found = shell.started([process], source, container.lines, container.files)
     for number, own in enumerate(found.servers, 1):
-        launch = replace(
-            own.launch, enclosure=enclosure, build=start.build if _is_images(own, image) else own.launch.build
-        )
+        launch = replace(own.launch, enclosure=enclosure, build=start.build)
         yield replace(
             own,
             name=f"{container.name} {number}" if len(found.servers) > 1 else container.name,
@@ -103,11 +101,6 @@ def _words(container: Container, findings: list[Finding]) -> tuple[list[Text] | 
     entry, command = container.entry_point, container.command
     first = [*entry.words, *arguments.parted(entry.items, findings)] if entry else None
     return first, [*command.words, *arguments.parted(command.items, findings, first or ())] if command else None
-
-
-def _is_images(server: Server, image: Word | None) -> bool:
-    """Whether the image's tag gives this server's version."""
-    return bool(image and server.launch.engine.startswith(images.image_named(image.text).engine or "?"))
 
 
 def _editor(container: Container, launch: Launch, of_shell: Editor) -> Editor:

@@ -66,7 +66,7 @@ def engine_of(root: Node) -> str | None:
         if counts[engine] == len(keys):
             break
     best = max(counts, key=counts.__getitem__)
-    return best if keys and 2 * counts[best] >= len(keys) else None
+    return best if 2 * counts[best] > len(keys) else None
 
 
 def read(source: Source, document: Document, engine: str) -> Config:

@@ -11,6 +11,7 @@ from typing import Any
 from gpu_advisor.rules.containers import repeated_words
 from gpu_advisor.rules.engines import program_of
 from gpu_advisor.rules.launch import Build, EngineBackend, Installation, Word
+from gpu_advisor.rules.versions import UNLISTED
 
 _ARGUMENTS = re.compile(r"-.*|serve|(?!.*\.(sh|py)$)\w[\w.-]*/[\w.-]+", re.DOTALL)  # a flag, a verb or a hub id
 _NO_ENGINE = re.compile(r"router|proxy|gateway|operator|exporter|ui\b|bench|swap|sim\b")
@@ -86,7 +87,7 @@ def _likely(reference: str, command: Sequence[Word]) -> Sequence[str]:
 
 def _build(reference: str, facts: Image) -> Build:
     if facts.backends is None:
-        return Build()
+        return Build(version=UNLISTED)
     if len(facts.backends) == 1:
         return Build(version=facts.version, backend=facts.backends[0])
     return Build(version=facts.version, installed=Installation(path=reference, backends=tuple(facts.backends)))

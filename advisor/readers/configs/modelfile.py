@@ -17,12 +17,12 @@ from gpu_advisor.rules.launch import Launch, Word
 _COMMANDS = "from parameter template system adapter draft license message renderer parser requires".split()  # noqa: SIM905
 _DOCKERS = ("run", "copy", "cmd", "entrypoint", "workdir", "expose")
 _HEAD = re.compile(
-    r"#[^\r\n]*|(?P<command>(?i:(?P<named>parameter|message))(?=[ \t])|\S+)(?(named)[ \t]*(?P<name>\S*))"
+    r"#[^\r\n]*|(?P<command>(?i:(?P<named>parameter|message))(?=[ \t])|\S+)(?(named)[ \t]?(?P<name>\S*))"
 )
 _VALUES = (
-    re.compile(r'[ \t]*"""(.*?)"""(?=[ \t]*(?:[\r\n]|\Z))', re.DOTALL),
-    re.compile(r'[ \t]*"(?!"")(.*?)"(?=[ \t]*(?:[\r\n]|\Z))', re.DOTALL),
-    re.compile(r'[ \t]*+(?!")((?:[^\r\n]*\S)?)'),
+    re.compile(r'[ \t]+"""(.*?)"""(?=[ \t]*(?:[\r\n]|\Z))', re.DOTALL),
+    re.compile(r'[ \t]+"(?!"")(.*?)"(?=[ \t]*(?:[\r\n]|\Z))', re.DOTALL),
+    re.compile(r'[ \t]++(?!")((?:[^\r\n]*\S)?)'),
 )
 _MOST_LINES = 10_000
 
@@ -69,7 +69,8 @@ def _lines(source: Source) -> Iterator[Line]:
         position = head.end()
         if head["command"]:
             value = next(filter(None, (pattern.match(source.text, position) for pattern in _VALUES)), None)
-            position = value.end() if value else len(source.text)
+            is_open = not value and source.text.startswith((" ", "\t"), position)
+            position = value.end() if value else len(source.text) if is_open else position
             text = word(value, 1) if value else Word("")
             yield Line(word(head, "command"), word(head, "name"), text, bool(value), head.start(), position)
     raise AdvisorError(f"{source.name} has over {_MOST_LINES:,} commands and comments: give a shorter Modelfile")
@@ -81,12 +82,12 @@ def _faults(line: Line) -> Iterator[Finding]:
         fix = f"begin the line with # or one of {', '.join(_COMMANDS).upper()}"
         yield faults.config_refused("a Modelfile has no such command", fix, line.command.span)
     elif not line.closed:
-        fix = "end the value with the quotes that begin it, and put nothing after them"
-        yield faults.config_refused("this value's quotes are never closed", fix, line.command.span)
+        fix = "give one, and put nothing after its closing quotes"
+        yield faults.config_refused("this line has no value, or its quotes are never closed", fix, line.command.span)
     elif command == "message" and name.text not in ("system", "user", "assistant"):
         yield faults.config_refused("a message has no such role", "use system, user or assistant", name.span)
     elif command == "parameter" and not re.fullmatch(r"\w+", name.text, re.ASCII):
-        yield faults.config_refused("a parameter is a name, a space and a value", "write it so", name.span)
+        yield faults.config_refused("a parameter is a name and a value, each after one space", "write it so", name.span)
 
 
 def _edit(source: Source, parameters: list[Line], above: list[Line], change: Change) -> list[Replacement] | None:

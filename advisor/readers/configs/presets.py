@@ -21,7 +21,7 @@ from gpu_advisor.rules.llama_cpp.versions import RELEASES
 from gpu_advisor.rules.versions import Version
 
 _LINE = re.compile(
-    r"^(?P<indent>[ \t]*+)(?:\[[ \t]*(?P<section>[^\]\r\n]*)\]"
+    r"^(?P<indent>[ \t]*+)(?:\[[ \t]*(?P<section>[^\]\r\n]*)\](?=[ \t]*+(?:[;#\r]|$))"
     r"|(?P<dashes>-*)(?P<key>[A-Za-z_][\w.-]*+)[ \t]*+(?P<equals>=?)[ \t]*+(?P<value>(?:[^;#\r\n]*[^;#\s])?)"
     r"|(?P<other>[^;#\s]))",
     re.MULTILINE,
