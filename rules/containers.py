@@ -34,7 +34,9 @@ _GIVE_TIME = {
     "compose": "`start_period: {seconds}s` in the healthcheck",
     "kubernetes": "a startupProbe whose failureThreshold x periodSeconds is {seconds} or more",
     "systemd": "TimeoutStartSec={seconds}",
+    "llama-swap": "healthCheckTimeout: {seconds}",
 }
+_ONLY_REPORT = ("docker", "compose")
 
 
 def container_of(launch: Launch) -> Enclosure | None:
@@ -215,16 +217,16 @@ def startup_seconds(case: Case[Any]) -> tuple[float, float] | None:
 def startup_too_short(case: Case[Any]) -> Iterator[Problem]:
     """The health check gives up before the model has loaded.
 
-    Kubernetes and systemd then kill the server and start it again, for ever. Docker only calls it unhealthy, which
-    stops what depends on it. The time is assumed: the weights at 0.5 to 5 GB/s, and the engine's own warm-up. A
-    download comes on top.
+    Kubernetes, systemd and llama-swap then kill the server, and the next try ends alike. Docker only calls it
+    unhealthy, which stops what depends on it. The time is assumed: the weights at 0.5 to 5 GB/s, and the engine's own
+    warm-up. A download comes on top.
 
-    Source: Kubernetes' documentation of probes, Docker's of HEALTHCHECK, and systemd.service(5).
+    Source: Kubernetes' documentation of probes, Docker's of HEALTHCHECK, llama-swap's, and systemd.service(5).
     """
     box = case.launch.enclosure
     if not box or not box.startup_s or box.startup_s.value is None or not (times := startup_seconds(case)):
         return
-    allowed, (least, usual), kills = box.startup_s.value, times, box.kind in ("kubernetes", "systemd")
+    allowed, (least, usual), kills = box.startup_s.value, times, box.kind not in _ONLY_REPORT
     if allowed < usual:
         enough = 60 * math.ceil(2 * usual / 60)
         yield Problem(

@@ -14,7 +14,7 @@ import sys
 from collections.abc import Callable
 from importlib.metadata import version
 from pathlib import Path
-from typing import Any
+from typing import Any, get_args
 
 _OFFLINE = {
     "VLLM_TARGET_DEVICE": "cpu",
@@ -50,6 +50,8 @@ def _vllm() -> Engine:
         "quantization": _named("vllm.model_executor.layers.quantization:QUANTIZATION_METHODS"),
         "load-format": list(_named("vllm.model_executor.model_loader:_LOAD_FORMAT_TO_MODEL_LOADER")),
         "attention-backend": ["auto", *_named("vllm.v1.attention.backends.registry:AttentionBackendEnum").__members__],
+        "moe-backend": _literals(_named("vllm.config.kernel:MoEBackend")),
+        "spec-method": _literals(_named("vllm.config.speculative:SpeculativeMethod")),
     }
     variables = [name for name in _named("vllm.envs:environment_variables") if name.startswith("VLLM_")]
     keys = {"speculative-config": _fields(_named("vllm.config:SpeculativeConfig"))}
@@ -61,6 +63,10 @@ def _sglang() -> Engine:
     _named("sglang.srt.server_args:ServerArgs").add_cli_args(parser)
     variables = [name for name in vars(_named("sglang.srt.environ:Envs")) if name.startswith("SGLANG_")]
     return Engine(parser, parser.parse_args, variables)
+
+
+def _literals(hint: Any) -> list[str]:
+    return [hint] if isinstance(hint, str) else [word for part in get_args(hint) for word in _literals(part)]
 
 
 def _fields(config: Any) -> list[str]:

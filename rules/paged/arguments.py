@@ -59,13 +59,16 @@ class Arguments:
             word = words.pop()
             self._read_flag(word, words) if _is_flag(word) else self._read_loose(word, previous)
             previous = word
+        named = self.given.get("model") or self.given.get("model-path")
+        if self.positional and not self.positional.known and named and self.is_own(named):  # so it is more flags
+            self.unknown_values.append(self.positional)
+            self.positional = None
         syntax.peculiarities(self)
 
     def _read_loose(self, word: Word, previous: Word | None) -> None:
         switch = next((each for each in self.given.values() if each.flag is previous), None)
         truth = _TRUTHS.get(word.text.lower()) if switch and switch.words and not switch.words[0].span else None
-        named = "model" in self.given and self.is_own(self.given["model"]) and not word.known
-        if not (self.positional or named) and self.syntax.takes_model(self, previous is None):
+        if not self.positional and self.syntax.takes_model(self, previous is None):
             self.positional = word
         elif not word.known:
             self.unknown_values.append(word)
@@ -142,7 +145,7 @@ class Arguments:
 
     def _set_key(self, row: Flag, setting: Setting) -> None:
         *parents, last = setting.path.removesuffix("+").split(".")
-        if row.takes not in ("json", "text", "list", "maybe") or row.vocabulary == "choices":
+        if row.takes not in ("json", "text", "list", "maybe") or row.each or row.vocabulary == "choices":
             self.fault(f"{setting.spelling} has no keys", f"write {setting.spelling} alone", setting.flag.span)
             return
         if row.vocabulary == "keys" and not self._knows_key(row, setting, (*parents, last)[0]):

@@ -110,7 +110,7 @@ def _utilisation(setup: VllmSetup) -> float:
 
 def _pinned(draft: Draft) -> Draft | None:
     """None where no back end reads the cache type."""
-    setup = draft.setup()
+    setup = draft.pinning({"enable-chunked-prefill": True}).setup()  # which the first engine's default is not
     if draft.kv_type != "auto" and any(chosen.obstacle for chosen in setup.selections.values()):
         return None
     if any(chosen.obstacle == "kv-type" for chosen in setup.selections.values()):  # auto is the checkpoint's fp8

@@ -19,7 +19,7 @@ def _peculiarities(arguments: Arguments) -> None:
         arguments.fault("--config takes one file, named .yaml or .yml", "merge or rename it", config.span)
     if not arguments.serves:
         return
-    if named and named.spelling == "--model" and arguments.is_own(named):
+    if named and named.spelling == "--model" and not named.path and arguments.is_own(named):
         if positional:
             arguments.fault("the model is named twice", "remove --model", named.span, remedy(flag("--model", None)))
         elif "--model" in own and not arguments.version.since("0.11.1"):

@@ -115,3 +115,8 @@ def test_sglangs_window_pool_shrinks_only_where_that_holds_more():
     (usual, _), (lower, plan) = ratio_and_plan(4096), ratio_and_plan(131072)
     assert (usual, plan.verdict) == (0.8, "ok")
     assert 4 * 2 * 1024 + 2 * 8192 <= lower * plan.memory.kv_tokens_range[0] < 0.2 * plan.memory.kv_tokens
+
+
+def test_the_first_engine_is_sized_with_the_chunks_that_its_plan_turns_on():
+    plan = advised("llama-3.1-8b", "RTX 3090", version="2024-12-02", context=29000)
+    assert (flag(plan, "--kv-cache-dtype"), flag(plan, "--max-num-batched-tokens")) == ("auto", "2048")

@@ -163,6 +163,11 @@ def test_an_unknown_word_gives_no_confident_finding(words):
     assert (plan.verdict, "unknown-value" in codes(plan)) == ("uncertain", True)
 
 
+@pytest.mark.parametrize("words", ['--model m --port 1 "$MORE"', "$MORE --model m"])
+def test_an_unknown_word_is_not_a_second_model(words):
+    assert codes(plan_of(f"vllm serve {words}")) == {"unknown-value"}
+
+
 def test_a_removed_switch_hands_a_value_to_its_successor():
     assert "--dp 1 --attn-dp-size 2" in after(run(api.fix, f"{S} --tp 2 --dp 2 --enable-dp-attention"))
 
