@@ -59,8 +59,7 @@ class Arguments:
             word = words.pop()
             self._read_flag(word, words) if _is_flag(word) else self._read_loose(word, previous)
             previous = word
-        named = self.given.get("model") or self.given.get("model-path")
-        if self.positional and not self.positional.known and named and self.is_own(named):  # so it is more flags
+        if self.positional and not self.positional.known and self.model is not self.positional:  # so it is more flags
             self.unknown_values.append(self.positional)
             self.positional = None
         syntax.peculiarities(self)
@@ -257,10 +256,17 @@ class Arguments:
         return setting.words[0] if setting and setting.words else None
 
     @property
+    def model(self) -> Word | None:
+        """After `serve`, a word of its own beats the config file's."""
+        key = "model-path" if self.has("model-path") else "model"
+        named = self.given.get(key) or self.hidden.get(key)
+        beaten = named and self.serves and self.positional and not self.is_own(named)
+        return self.word(key) if named and not beaten else self.positional
+
+    @property
     def model_span(self) -> Span | None:
         """It stands for a default, which has no place of its own."""
-        word = self.word("model") or self.word("model-path") or self.positional
-        return word.span if word else None
+        return self.model.span if self.model else None
 
     def span(self, *keys: str) -> Span | None:
         """Of the first of these that is set."""

@@ -18,4 +18,4 @@ SHARED: dict[str, Any] = {
 
 
 def with_shared(*own: Checks[Any]) -> tuple[Checks[Any], ...]:
-    return checks.check, *own, variables.check, spelling.check
+    return spelling.first, checks.check, *own, variables.check, spelling.check

@@ -11,6 +11,8 @@ from gpu_advisor.rules.paged.server import AnyServer
 from gpu_advisor.rules.paged.settings import Settings
 from gpu_advisor.rules.proposals import Proposal, Remedy, detached, dropped, flag, remedy, renamed
 
+first: Checks[AnyServer] = Checks()
+"""What the server stops at before all else."""
 check: Checks[AnyServer] = Checks()
 """It runs after the checks that read settings, which may find more faults and unknown values."""
 
@@ -19,7 +21,7 @@ _FROM_PLUGINS = ("bitsandbytes", "gguf")
 _PLUGIN_FLAGS = {"tool-call-parser": "tool-parser-plugin", "reasoning-parser": "reasoning-parser-plugin"}
 
 
-@check
+@first
 def unknown_flag(case: Case[AnyServer]) -> Iterator[Problem]:
     """The server stops at a flag that it does not know, with `unrecognized arguments` or `ambiguous option`.
 
@@ -49,7 +51,9 @@ def _unknown(settings: Settings, word: Word) -> tuple[str, str, tuple[Remedy, ..
             return f"{name} was removed in {title} {row.before}", *_successor(settings, row, word)
         if version.within(row.since):
             return f"only the `serve` command takes {name}", "remove it", (without,)
-        return f"{name} came with {title} {row.since}, and this is {version.name}", "remove it, or upgrade", (without,)
+        ages = f"on {row.since}, and this tree is of {version.day}" if "-" in str(row.since) else None
+        ages = ages or f"with {title} {row.since}, and this is {version.name}"
+        return f"{name} came {ages}", "remove it, or upgrade", (without,)
     live = [known for known, found in settings.known.items() if settings.has(found.flag.key)]
     dashed = "--" + name.lstrip("-").replace("_", "-")
     sure = settings.syntax.foreign.get(dashed) or settings.syntax.foreign.get(name)
@@ -58,7 +62,7 @@ def _unknown(settings: Settings, word: Word) -> tuple[str, str, tuple[Remedy, ..
     message = f"{name} is ambiguous" if meant else f"{title} {version.name} has no flag {name}"
     if sure := sure or values.nearest(dashed, live, _SURELY_MEANT):
         return message, f"did you mean {sure}?", (remedy(renamed(word, sure)),)
-    if version.outside and version.since("0.1"):
+    if version.outside and "newer" in version.outside:
         return f"{name} is not in the tables, and may be newer than they are", "check it against its --help", ()
     near = values.nearest(dashed, live, 0.7)
     newer = "" if settings.launch.build.version else "; if the engine is newer, say so with --engine-version"

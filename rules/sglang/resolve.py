@@ -47,7 +47,7 @@ def settings_of(launch: Launch) -> Settings:
 
 
 def model_of(settings: Settings) -> str | None:
-    word = settings.word("model-path") or settings.positional
+    word = settings.model
     return word.text if word and word.known else None
 
 

@@ -13,7 +13,7 @@ def _takes_model(arguments: Arguments, first: bool) -> bool:
 
 
 def _peculiarities(arguments: Arguments) -> None:
-    if not (arguments.positional or arguments.word("model-path") or arguments.is_open):
+    if not (arguments.model or arguments.is_open):
         arguments.fault("the command names no model", "add --model-path", arguments.launch.argv[0].span)
 
 

@@ -17,6 +17,7 @@ from gpu_advisor.rules.vllm.setup import VllmSetup
 check: Checks[VllmServer] = Checks()
 
 _FREE_ERROR = 128 * MIB
+_USUAL_UTILISATION = 0.92
 _MERGED_WITH_MARLIN: dict[str | None, str] = {"gptq": "0.22", "awq": "0.24"}
 _BUDGET_KEYS = ("kv-cache-memory-bytes", "num-gpu-blocks-override", "gpu-memory-utilization")
 _CHUNKING, _AUTO_DTYPE = setting("--enable-chunked-prefill", True), setting("--dtype", "auto")
@@ -52,6 +53,8 @@ def out_of_memory(case: Case[VllmServer]) -> Iterator[Problem]:
         doubt = ", so nothing is" if certain else f", give or take {show_bytes(poorest.pool_error)}, so nothing may be"
         message = f"{taken} overrun the budget by {show_bytes(-poorest.pool)}{doubt} left for the cache"
         fix = "smaller weights, more cards, --cpu-offload-gb, or a lower --max-num-seqs"
+        if not setup.pool_bytes and poorest.pool + (_USUAL_UTILISATION - setup.utilisation) * total > 0:
+            fix = f"a higher --gpu-memory-utilization, {fix}"
         yield shortage(setup, message, fix, span, certain=certain)
     elif setup.pool_bytes or setup.pool_blocks or server.pool.takes(setup.context):
         yield from overflow(server, _LESS, span)

@@ -59,7 +59,7 @@ def context_cut_to_window(case: Case[VllmServer]) -> Iterator[Problem]:
         yield Problem("warning", message, "remove the flag", settings.span(key), remedies=remedies)
 
 
-@check
+@advice
 def dtype_narrowed(case: Case[VllmServer]) -> Iterator[Problem]:
     """Before Ampere there is no bfloat16, so vLLM runs such a checkpoint in float16, whose range is far smaller.
 

@@ -49,7 +49,7 @@ def settings_of(launch: Launch) -> Settings:
 
 
 def model_of(settings: Settings) -> str | None:
-    if word := (settings.serves and settings.positional) or settings.word("model") or settings.positional:
+    if word := settings.model:
         return word.text if word.known else None
     return None if settings.is_open else DEFAULT_MODEL
 

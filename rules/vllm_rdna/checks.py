@@ -95,6 +95,9 @@ def leapquant_ignored(case: Case[VllmServer]) -> Iterator[Problem]:
         message = f"{SWITCH_VARIABLE}={word.text[:40]} does nothing in this tree, which serves an f32 state"
         fix = fix if has_leapquant(settings.version) else "update the fork"
         yield Problem("warning", message, fix, word.span, remedies=remedies)
+    early = next((each for each in settings.unknown_flags if each.text == f"--{SWITCH_FLAG}"), None)
+    if early and has_leapquant(settings.version) and not setup.leapquant_window:
+        yield Problem("note", "this tree turns LeapQuant on by a variable", f"use {SWITCH_VARIABLE}=1", early.span)
     if (window := setup.leapquant_window) and settings.integer("replayssm-buffer-len", window) != window:
         message = f"the window is {window}, whatever --replayssm-buffer-len says"
         yield Problem("note", message, "remove the flag", settings.span("replayssm-buffer-len"))
