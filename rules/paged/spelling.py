@@ -17,6 +17,8 @@ check: Checks[AnyServer] = Checks()
 """It runs after the checks that read settings, which may find more faults and unknown values."""
 
 _SURELY_MEANT = 0.88
+_OTHER_PARSER = "--omni"
+"""With it vLLM hands the command to vllm-omni, which has flags of its own."""
 _FROM_PLUGINS = ("bitsandbytes", "gguf")
 _PLUGIN_FLAGS = {"tool-call-parser": "tool-parser-plugin", "reasoning-parser": "reasoning-parser-plugin"}
 
@@ -32,8 +34,9 @@ def unknown_flag(case: Case[AnyServer]) -> Iterator[Problem]:
     """
     settings: Settings = case.server.setup.settings
     yield from settings.valued_switches
+    complete = settings.syntax.complete and all(word.text != _OTHER_PARSER for word in settings.unknown_flags)
     for word in settings.unknown_flags:
-        doubtful = not settings.syntax.complete and word.text not in flags(settings.syntax)
+        doubtful = not complete and word.text not in flags(settings.syntax)
         message, fix, remedies = _unknown(settings, word)
         if doubtful or case.version.outside:
             yield Problem("warning", message, fix, word.span, uncertain=True)
@@ -64,7 +67,7 @@ def _unknown(settings: Settings, word: Word) -> tuple[str, str, tuple[Remedy, ..
         return message, f"did you mean {sure}?", (remedy(renamed(word, sure)),)
     if version.outside and "newer" in version.outside:
         return f"{name} is not in the tables, and may be newer than they are", "check it against its --help", ()
-    near = values.nearest(dashed, live, 0.7)
+    near = values.nearest(dashed, live)
     newer = "" if settings.launch.build.version else "; if the engine is newer, say so with --engine-version"
     return message, (f"did you mean {near}?" if near else f"see its --help{newer}"), () if near else (without,)
 

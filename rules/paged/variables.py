@@ -159,4 +159,4 @@ def _unread(settings: Settings, name: str, bare: str, word: Word) -> Iterator[Pr
         remedies = (remedy(renamed_variable(name, full)),)
         yield Problem("warning", f"{title} has no {name}", f"did you mean {full}?", word.span, remedies=remedies)
     else:
-        yield Problem("note", f"{title} {settings.version.name} does not read {name}", "", word.span)
+        yield Problem("note", f"{name} is not among {title}'s known variables", "", word.span)

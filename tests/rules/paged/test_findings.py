@@ -168,6 +168,10 @@ def test_an_unknown_word_is_not_a_second_model(words):
     assert codes(plan_of(f"vllm serve {words}")) == {"unknown-value"}
 
 
+def test_a_plugins_parser_may_know_more_flags():
+    assert plan_of(f"{V} --omni --usp 2").verdict == "uncertain"
+
+
 def test_a_removed_switch_hands_a_value_to_its_successor():
     assert "--dp 1 --attn-dp-size 2" in after(run(api.fix, f"{S} --tp 2 --dp 2 --enable-dp-attention"))
 
