@@ -129,6 +129,18 @@ def test_services_of_different_profiles_do_not_run_together(tmp_path):
     ]
 
 
+def test_a_fault_in_another_service_stops_them_all(tmp_path):
+    files = Files(tmp_path, {"compose.yaml": f"services: {{a: {{image: '{LLAMA}'}}, b: {{image: b, command: [1]}}}}"})
+    assert (files.codes, by_compose(files)) == (["wrong-type"], None)
+
+
+def test_two_servers_of_one_container_publish_its_ports_once(tmp_path):
+    body = "entrypoint: sh -c 'llama-server --port 1 & llama-server --port 2'\nports: ['1:1', '2:2']"
+    first, second = service(tmp_path, body).config.servers
+    assert first.group == second.group is not None
+    assert [len(server.launch.enclosure.published) for server in (first, second)] == [2, 0]
+
+
 FAULTS = [
     ("command: [-c, 8192]", "wrong-type", "-c 8192"),
     ("command:\n- -c 8192\n- --jinja", "joined-argument", "-c 8192 --jinja"),

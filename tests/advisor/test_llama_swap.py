@@ -4,7 +4,7 @@ import random
 import pytest
 
 from gpu_advisor.kernels.errors import AdvisorError
-from gpu_advisor.rules.changes import RemoveFlag, SetFlag, SetVariable
+from gpu_advisor.rules.changes import RemoveFlag, SetEnclosure, SetFlag, SetVariable
 from support.files import Files
 from support.samples import LLAMA_SWAP
 
@@ -66,6 +66,12 @@ def test_macros_that_multiply_are_refused(tmp_path):
     macros = "".join(f"  m{number + 1}: '{f'${{m{number}}}' * 9}'\n" for number in range(20))
     with pytest.raises(AdvisorError, match="grows to over"):
         Files(tmp_path, {"config.yaml": f"macros:\n  m0: ''\n{macros}models: {{a: {{cmd: '${{m20}}'}}}}"})
+
+
+def test_the_time_to_start(tmp_path):
+    files = Files(tmp_path, {"config.yaml": LLAMA_SWAP})
+    assert files.launch.enclosure.startup_s.value == 120
+    assert files.edit(SetEnclosure("startup_s", 600)).launch.enclosure.startup_s.value == 600
 
 
 def test_groups(tmp_path):

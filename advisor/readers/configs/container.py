@@ -83,8 +83,12 @@ def _servers(container: Container, source: Source) -> Iterator[Server]:
     process = Process(words=tuple(argv), env=env, folder=folder, home="/root", contained=True, mounts=container.mounts)
     process = replace(process, image_and_command=(container.image or Text(), *(command or ())))
     found = shell.started([process], source, container.lines, container.files)
+    groups = [own.group for own in found.servers]
     for number, own in enumerate(found.servers, 1):
-        launch = replace(own.launch, enclosure=enclosure, build=start.build)
+        has_ports = not own.group or groups.index(own.group) == number - 1  # they are published once, not by each
+        launch = replace(
+            own.launch, enclosure=enclosure if has_ports else replace(enclosure, published=()), build=start.build
+        )
         yield replace(
             own,
             name=f"{container.name} {number}" if len(found.servers) > 1 else container.name,
@@ -100,6 +104,7 @@ def _servers(container: Container, source: Source) -> Iterator[Server]:
 def _words(container: Container, findings: list[Finding]) -> tuple[list[Text] | None, list[Text] | None]:
     entry, command = container.entry_point, container.command
     first = [*entry.words, *arguments.parted(entry.items, findings)] if entry else None
+    first = [] if first and [word.chars for word in first] == [""] else first  # how Docker is told to have none
     return first, [*command.words, *arguments.parted(command.items, findings, first or ())] if command else None
 
 

@@ -37,6 +37,14 @@ def _names(sets: Sets) -> Iterable[str]:
     return [sets] if isinstance(sets, str) else sets.having
 
 
+def sets_of(servers: Sequence[Server]) -> Sets:
+    """As their own groups have them."""
+    groups: dict[str, list[Sets]] = {}
+    for server in servers:
+        groups.setdefault(server.group or server.name, []).append(server.name)
+    return OneOf([AllOf(names) for names in groups.values()])
+
+
 def grouped(servers: Sequence[Server], sets: Sets) -> tuple[Server, ...]:
     """A server that is in no set runs alone."""
     chooser = _Chooser(sets)

@@ -16,10 +16,10 @@ from gpu_advisor.readers.configs.config import Config, Server
 from gpu_advisor.readers.configs.container import Command, Container, servers_of
 from gpu_advisor.readers.configs.source import Source
 from gpu_advisor.readers.configs.text import Text
-from gpu_advisor.readers.configs.together import AllOf, OneOf, grouped
+from gpu_advisor.readers.configs.together import AllOf, OneOf, Sets, grouped, sets_of
 from gpu_advisor.readers.configs.trees import arguments, edits, variables
 from gpu_advisor.readers.configs.trees.loader import Document, documents
-from gpu_advisor.readers.configs.trees.node import Entry, Node
+from gpu_advisor.readers.configs.trees.node import Entry, Node, refusal
 from gpu_advisor.readers.configs.trees.strings import duplicates, not_strings
 from gpu_advisor.readers.configs.trees.variables import Variable
 from gpu_advisor.rules.assessment import Finding
@@ -29,6 +29,8 @@ command entrypoint environment env_file image deploy devices gpus healthcheck ip
 profiles runtime shm_size volumes working_dir
 """.split()  # noqa: SIM905
 """Those that are read here. A key that is nearly one of them is a slip."""
+_REFUSALS = (faults.config_refused.code, faults.wrong_type.code)
+"""In any service, these stop the whole file."""
 _MOST_LAYERS = 20
 _MOST_REPLICAS = 8
 
@@ -40,18 +42,27 @@ def read(source: Source, document: Document) -> Config:
     containers = [
         _container(entry, service, project) for entry, service in zip(entries.values(), services, strict=True)
     ]
-    servers, profiles = list[Server](), dict[str, list[str]]()
-    for service, own in zip(services, servers_of(containers, source), strict=True):
-        own = list(_replicas(service, own))
-        servers += own
-        for profile in [service.chars(node) for node in service.items("profiles")] or [""]:
-            profiles.setdefault(profile, []).extend(server.name for server in own)
-    active = project.values["COMPOSE_PROFILES"].chars.split(",") if "COMPOSE_PROFILES" in project.values else []
-    always = profiles.pop("", [])
+    servers, profiles = list[Server](), dict[str, list[Sets]]()
+    findings = duplicates(document, faults.duplicate_key)
+    for service, container, own in zip(services, containers, servers_of(containers, source), strict=True):
+        findings += [] if own else [one for one in container.findings if one.code in _REFUSALS]
+        for replica in _replicas(service, own):
+            servers += replica
+            for profile in [service.chars(node) for node in service.items("profiles")] or [""]:
+                profiles.setdefault(profile, []).append(sets_of(replica))
+    if findings and not servers:
+        raise refusal(findings[0].span, f"{findings[0].message}: {findings[0].fix}")
+    return Config(grouped(servers, _by_profile(profiles, project.values)), tuple(findings))
+
+
+def _by_profile(profiles: dict[str, list[Sets]], values: Mapping[str, Text]) -> Sets:
+    """The services with no profile, and those of any one profile, or of all that .env turns on."""
+    active = values["COMPOSE_PROFILES"].chars.split(",") if "COMPOSE_PROFILES" in values else []
     choices = [
-        AllOf([name for profile in chosen for name in profiles.get(profile, [])]) for chosen in (active, *zip(profiles))
+        AllOf([sets for name in chosen if name for sets in profiles.get(name, [])])
+        for chosen in (active, *zip(profiles))
     ]
-    return Config(grouped(servers, AllOf([*always, OneOf(choices)])), tuple(duplicates(document, faults.duplicate_key)))
+    return AllOf([*profiles.get("", []), OneOf(choices)])
 
 
 class _Project:
@@ -185,8 +196,8 @@ def _configs(service: Service, root: Node) -> Iterator[tuple[str, Text]]:
             yield target, Text.at(file)
 
 
-def _replicas(service: Service, servers: Sequence[Server]) -> Iterator[Server]:
+def _replicas(service: Service, servers: Sequence[Server]) -> Iterator[list[Server]]:
     written = service.chars(service["deploy.replicas"] or service["scale"])
     count = min(int(written), _MOST_REPLICAS) if re.fullmatch(r"[1-9][0-9]{0,5}", written) else 1
     for number in range(1, count + 1):
-        yield from (replace(server, name=f"{server.name}-{number}") if count > 1 else server for server in servers)
+        yield [replace(server, name=f"{server.name}-{number}") if count > 1 else server for server in servers]

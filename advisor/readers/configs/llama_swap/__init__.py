@@ -17,11 +17,13 @@ from gpu_advisor.readers.configs.trees.loader import MAX_REPEATED, Document
 from gpu_advisor.readers.configs.trees.node import Entry, Node, refusal
 from gpu_advisor.readers.configs.trees.strings import duplicates
 from gpu_advisor.rules.assessment import Finding
-from gpu_advisor.rules.changes import Change
+from gpu_advisor.rules.changes import Change, SetEnclosure
+from gpu_advisor.rules.launch import Enclosure, Given
 
 _WINDOWS = re.compile(r"""(?<![^\s"'=])[A-Za-z]:\\|\.exe\b""")
 _WINDOWS_RULES = unshelled.Rules(escape=r'\\(")', escape_in_quotes=r'\\(")')
 _FIRST_PORT = 5800
+_TIMEOUT, _LEAST_TIMEOUT_S, _USUAL_TIMEOUT_S = "healthCheckTimeout", 15, 120
 
 
 def read(source: Source, document: Document) -> Config:
@@ -38,7 +40,7 @@ def read(source: Source, document: Document) -> Config:
             shared, models[name].value["macros"], {"MODEL_ID": Text.plain(name), "PORT": Text.plain(str(port))}
         )
         words = _words(models[name].value, own, has_windows_macro=has_windows_macro)
-        servers[name] = list(_servers(models[name], own, words, source))
+        servers[name] = [_timed(one, models[name].value, root) for one in _servers(models[name], own, words, source)]
         port += "PORT" in own.used
         if (expanded := expanded + own.length) > MAX_REPEATED:
             raise refusal(
@@ -47,6 +49,24 @@ def read(source: Source, document: Document) -> Config:
         findings += [] if servers[name] else [one for one in own.findings if one.severity == "error"]
     sets = routing.sets_of(root, models, findings)
     return Config(grouped([server for name in models for server in servers[name]], sets), tuple(findings))
+
+
+def _timed(server: Server, model: Node, root: Node) -> Server:
+    """llama-swap stops a server that is not healthy in time. A container's own limits are kept."""
+    if server.launch.enclosure or model["checkEndpoint"].text == "none":
+        return server
+    node = root[_TIMEOUT]
+    seconds = max(_LEAST_TIMEOUT_S, int(node.text)) if re.fullmatch(r"[0-9]{1,9}", node.text) else None
+    given = Given[float](seconds, node.span) if node else Given[float](_USUAL_TIMEOUT_S)
+
+    def edit(change: Change) -> Sequence[Replacement] | None:
+        if isinstance(change, SetEnclosure):
+            return edits.with_value(root, [_TIMEOUT], change.value) if change.field == "startup_s" else None
+        return server.editor(change)
+
+    return replace(
+        server, launch=replace(server.launch, enclosure=Enclosure(kind="llama-swap", startup_s=given)), editor=edit
+    )
 
 
 def _shared_aliases(root: Node) -> Iterator[Finding]:
