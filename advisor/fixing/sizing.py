@@ -2,7 +2,6 @@
 
 import functools
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import replace
 
 from gpu_advisor.fixing.editing import Editing
 from gpu_advisor.fixing.logged import subject_of
@@ -44,8 +43,14 @@ class Sizing:
         yield self._alone(state, fault, resizer)
 
     def _alone(self, state: State, fault: Fault, resizer: Resizer, at_most: Cost = "anything") -> State | None:
-        if not (remedies := resizer.remedies(at_most)) or not (trial := self._trials.of(state, fault, remedies)):
+        """An editor reads the whole file to say what it can write, so it is asked only once a fit was of no use."""
+        if not (remedies := resizer.remedies(at_most)):
             return None
+        if not (trial := self._trials.of(state, fault, remedies)):
+            editing = Editing(fault.place, state.servers[fault.place].launch, alone=False)
+            resizer = resizer.limited_to(functools.partial(editing.is_writable, state.draft))
+            if not (remedies := resizer.remedies(at_most)) or not (trial := self._trials.of(state, fault, remedies)):
+                return None
         *earlier, last = trial.steps
         return trial._replace(steps=(*earlier, last.model_copy(update={"instead": resizer.instead()})))
 
@@ -62,9 +67,8 @@ class Sizing:
 def _member(state: State, place: int) -> Member:
     checked, subject = state.servers[place], subject_of(state.servers[place])
     assert subject and checked.assessment
-    writable = functools.partial(Editing(place, checked.launch, alone=False).is_writable, state.draft)
     holdings = dict(zip(checked.cards, checked.assessment.memory.devices, strict=False))
-    return Member(replace(subject, writable=writable), holdings)
+    return Member(subject, holdings)
 
 
 def _company(servers: Sequence[Checked], place: int) -> list[int]:

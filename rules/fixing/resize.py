@@ -1,12 +1,13 @@
 """Makes a launch fit its cards, by `recommend`'s search and in the order of its priorities."""
 
 import bisect
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import replace
 from typing import Literal, NamedTuple
 
 from gpu_advisor.probes.profile import Device, Profile
 from gpu_advisor.rules.assessment import Finding
+from gpu_advisor.rules.changes import Change
 from gpu_advisor.rules.engine import MEMORY_CODES, SIZING_CODES, Goal, Option
 from gpu_advisor.rules.fixing.costs import hosts_weights, with_costs
 from gpu_advisor.rules.fixing.graft import Grafter, Subject, Values
@@ -40,6 +41,9 @@ class Resizer:
         ]
         self._nearest: Outcome | None = None
         self._kept_context_dearly = self._fits_too_slowly = False
+
+    def limited_to(self, writable: Callable[[Change], bool]) -> "Resizer":
+        return Resizer(replace(self._subject, writable=writable), self._roomier)
 
     def remedies(self, at_most: Cost = "anything") -> list[Remedy]:
         """To be made together. Empty if nothing fits at that cost, or nothing is to be gained."""
