@@ -1,7 +1,7 @@
 """Writes a proposal into a file's text through the format's own editor, and reads the result back."""
 
 from collections import Counter
-from collections.abc import Iterator, Sequence
+from collections.abc import Collection, Iterator, Sequence
 from dataclasses import replace
 from typing import NamedTuple
 
@@ -11,8 +11,8 @@ from gpu_advisor.readers.configs.config import Config, Replacement
 from gpu_advisor.readers.configs.named_files import with_named_files
 from gpu_advisor.readers.configs.secrets import is_secret
 from gpu_advisor.readers.configs.source import Source
-from gpu_advisor.rules.changes import Change, RemoveFlag, SetEnclosure, SetFlag
-from gpu_advisor.rules.fixing.amend import Settings, amended, uses
+from gpu_advisor.rules.changes import Change, RemoveFlag, SetEnclosure, SetFlag, SetVariable
+from gpu_advisor.rules.fixing.amend import Settings, amended, outside_arguments, uses
 from gpu_advisor.rules.launch import Launch
 from gpu_advisor.rules.proposals import Proposal
 
@@ -43,6 +43,8 @@ class Editing:
         placed = [one for one in proposals if one.span and one.target != "text"]
         placed.sort(key=lambda one: (one.span.line, one.span.column) if one.span else (0, 0), reverse=True)
         edited = self._reread(draft, rewrites) if rewrites else draft
+        if edited and (repeated := outside_arguments(self.launch(edited), placed)):
+            return self._written(edited, RemoveFlag(repeated))
         for proposal in (*placed, *(one for one in proposals if not one.span)):
             edited = edited and self._with(edited, proposal)
         return edited
@@ -53,7 +55,8 @@ class Editing:
             if not (changes := Settings(self.launch(draft)).changes(proposal)):
                 return None if changes is None else draft
             for change in changes if once else changes[:1]:
-                if not (edited := self._changed(draft, change)):
+                loses_key = _drops_secret(change) and proposal.action != "rename"
+                if loses_key or not (edited := self._changed(draft, change)):
                     return None
                 draft = edited
             if once:
@@ -61,8 +64,6 @@ class Editing:
         return None
 
     def _changed(self, draft: Draft, change: Change) -> Draft | None:
-        if _drops_secret(change):
-            return None
         for form in _forms(change):
             edited: Draft | None = draft
             for step in form:
@@ -77,9 +78,11 @@ class Editing:
         change = _rebound(change, before)
         if not (edited := self._reread(draft, draft.config.servers[self._place].editor(change))):
             return None
-        if not isinstance(change, SetEnclosure) and _content(self.launch(edited)) != _content(
-            amended(before, [change])
-        ):
+        # A container's variable that a flag takes its value from changes with it.
+        spans = {word.span for word in change.replaces} if isinstance(change, SetFlag) else set()
+        sources = {name for name, word in before.env.items() if word.span and word.span in spans}
+        read, meant = (_content(launch, sources) for launch in (self.launch(edited), amended(before, [change])))
+        if read != meant and not isinstance(change, SetEnclosure):
             return None
         return None if self._alone and set(reached(draft, edited)) - {self._place} else edited
 
@@ -128,14 +131,17 @@ def _rebound(change: Change, launch: Launch) -> Change:
 
 def _drops_secret(change: Change) -> bool:
     """A server that lost its misspelt key would start, and be open to all."""
+    if isinstance(change, SetVariable):
+        return change.value is None and is_secret(change.name)
     return isinstance(change, RemoveFlag) and is_secret(change.words[0].text.partition("=")[0])
 
 
-def _content(launch: Launch) -> object:
+def _content(launch: Launch, but_variables: Collection[str]) -> object:
     flags = Counter(
         (use.spelt.key if use.spelt else use.name, use.spelt and use.spelt.negates, use.values) for use in uses(launch)
     )
-    return flags, launch.environment, {name: word.text for name, word in launch.options.items()}
+    variables = {name: text for name, text in launch.environment.items() if name not in but_variables}
+    return flags, variables, {name: word.text for name, word in launch.options.items()}
 
 
 def _texts(launch: Launch) -> object:

@@ -7,7 +7,7 @@ from collections.abc import Iterator, Sequence
 from gpu_advisor.fix import Altered, Edited, Step
 from gpu_advisor.kernels.sizes import show_bytes
 from gpu_advisor.readers.configs.secrets import REDACTED, is_secret
-from gpu_advisor.rules.fixing.amend import Settings, use_at
+from gpu_advisor.rules.fixing.amend import Settings, outside_arguments, use_at
 from gpu_advisor.rules.launch import Launch
 from gpu_advisor.rules.proposals import Proposal, Remedy
 from gpu_advisor.validation.outcome import Validation
@@ -27,6 +27,9 @@ def altered(remedy: Remedy, before: Launch, validation: Validation) -> Iterator[
             value if not isinstance(value, str) else REDACTED if is_secret(name) else validation.secrets.masked(value)
         )
 
+    if repeated := outside_arguments(before, remedy.proposals):
+        yield Altered(name=" ".join(word.text for word in repeated), old=True)
+        return
     found = (one for proposal in remedy.proposals for one in _altered(proposal, before))
     for name, old, new in dict.fromkeys(one for one in found if one[1] != one[2]):
         yield Altered(name=validation.secrets.scrubbed(name), old=safe(name, old), new=safe(name, new))

@@ -1,7 +1,7 @@
 """From a proposal to the changes that carry it out, wherever the launch has that setting now."""
 
 import re
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import replace
 from typing import NamedTuple
 
@@ -55,6 +55,14 @@ def use_at(launch: Launch, span: Span | None, name: str = "") -> Use | None:
     """All the words that a variable expands to may have one span, so the name tells them apart."""
     there = [use for use in uses(launch) if span and any(word.span == span for word in use.words)]
     return min(there, key=lambda use: use.name.replace("_", "-") != name.replace("_", "-"), default=None)
+
+
+def outside_arguments(launch: Launch, proposals: Sequence[Proposal]) -> tuple[Word, ...]:
+    """The words that these drop from the start of a container's command, where they name the program again."""
+    command = launch.enclosure.command[: len(proposals)] if launch.enclosure else ()
+    meant = {(one.span, one.name) for one in proposals if one.action == "remove"}
+    named = command and all((word.span, word.text) in meant and word not in launch.arguments for word in command)
+    return command if named else ()
 
 
 class Settings:

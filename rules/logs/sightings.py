@@ -106,7 +106,7 @@ def read(text: str) -> Reading:
     """The failure is that of the last run that has one, and in it the first cause."""
     starts, ready = ([match.start() for match in _matches(_table()[key], text)] for key in ("starts", "ready"))
     found = [(match, message) for message in messages() for match in _matches(message.patterns, text)]
-    found += [(match, messages()[-1]) for match in _last_exception(text, ready)]
+    found += [(match, messages()[-1]) for match in _first_exception(text, ready)]
     is_ready = max(ready, default=-1) > max(starts, default=-1)
     deaths = [(match, message) for match, message in found if message.rank != "request"]
     final = [(match, message) for match, message in deaths if match.start() > max(ready, default=-1)]
@@ -117,7 +117,7 @@ def read(text: str) -> Reading:
     since = max([begin, *(at for at in ready if at <= last)])
     match, message = min(
         ((match, message) for match, message in found if match.start() >= since),
-        key=lambda one: (one[1].rank != "cause", one[1].code == "log-failure", text.rfind("\n", 0, one[0].start())),
+        key=lambda one: _precedence(*one),
     )
     if "size" not in match.groupdict():  # a later line may say the same with its figures
         sized = (other for other, row in found if row is message and other.start() >= since)
@@ -143,7 +143,13 @@ def read(text: str) -> Reading:
     return Reading(sighting, bool(starts), is_ready)
 
 
-def _last_exception(text: str, ready: Sequence[int]) -> list[re.Match[str]]:
+def _precedence(match: re.Match[str], message: Message) -> tuple[bool, bool, bool, int]:
+    """A cause, then what says most, then the earliest line."""
+    line = match.string.rfind("\n", 0, match.start())
+    return message.rank != "cause", message.code == "log-failure", match.re.pattern != _EXCEPTION, line
+
+
+def _first_exception(text: str, ready: Sequence[int]) -> list[re.Match[str]]:
     """A Python server that has loaded survives most of its tracebacks, so only one before that counts."""
     at = -1 if ready else text.find("Traceback (most recent call last)")
     found = re.compile(_EXCEPTION, re.MULTILINE).search(text, at) if at >= 0 else None

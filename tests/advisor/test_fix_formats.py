@@ -183,3 +183,22 @@ def test_a_value_is_changed_in_the_file_that_holds_it(tmp_path, name, files):
         file: text.replace("131072", "16384") for file, text in files.items()
     }
     assert api.validate_config(*given, model=MODEL).verdict == "ok"
+
+
+@pytest.mark.parametrize(
+    ("name", "text", "old", "new"),
+    [
+        ("run.sh", "docker run --gpus all vllm/vllm-openai vllm serve org/model", "vllm serve ", ""),
+        (
+            "compose.yaml",
+            "services:\n  a: {image: vllm/vllm-openai, gpus: all, command: [serve, org/model]}\n",
+            "serve, ",
+            "",
+        ),
+        ("run.sh", "#!/bin/sh\r\nllama-server -m a \\\r\n  -c 4096\r\n", "\r", ""),
+        ("pod.yaml", kubernetes("vllm", {"N": "999999"}, ["vllm serve a --max-model-len $(N)"]), "999999", "131072"),
+    ],
+)
+def test_what_is_wrong_outside_the_servers_own_words(name, text, old, new):
+    fix = fixed(text, "H100", MODEL, name=name)
+    assert (after(fix), fix.verdict) == (text.replace(old, new), "ok")

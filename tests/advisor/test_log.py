@@ -310,3 +310,8 @@ def test_every_row_of_the_table_is_well_formed():
             groups = dict.fromkeys(re.compile(pattern).groupindex, "1")
             texts = (row.says, row.fix, row.gives_up, *row.blames, *(text for one in row.sets for text in one.values()))
             assert all(text.format_map(groups) is not None for text in texts)
+
+
+def test_of_an_unknown_failure_the_exception_is_quoted():
+    log = "Scheduler hit an exception: Traceback (most recent call last):\n  x\nKeyError: 'a'\nReceived sigquit"
+    assert logged(checked(SGLANG, log)).logged.text == "KeyError: 'a'"

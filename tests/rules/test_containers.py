@@ -72,11 +72,7 @@ def test_each_fault_is_found_and_fixed(text, verdict, code, word):
     plan = plan_of(text)
     assert (plan.verdict, codes(plan)) == (verdict, {code})
     assert word in underlined(text, plan, code)
-    assert (
-        verdict == "uncertain"
-        or code == "entry-point-repeated"
-        or plan_of(after(run(api.fix, text), text)).verdict == "ok"
-    )
+    assert verdict == "uncertain" or plan_of(after(run(api.fix, text), text)).verdict == "ok"
 
 
 @pytest.mark.parametrize(
