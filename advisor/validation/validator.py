@@ -150,9 +150,9 @@ def _without_secrets(secrets: Secrets) -> Iterator[None]:
 def _with_the_files(checked: Checked, source: Source, config: Config, comments: Comments) -> Checked:
     """With the reader's findings, and without those that a comment silences."""
     server = checked.server
-    every = [*config.findings, *server.findings, *checked.findings]
+    every = [_placed(one, server, source) for one in (*config.findings, *server.findings, *checked.findings)]
     silenced = tuple(finding for finding in every if comments.silences(server, finding))
-    kept = (_placed(finding, server, source) for finding in every if finding not in silenced)
+    kept = (finding for finding in every if finding not in silenced)
     return replace(checked, findings=by_severity(kept), silenced=silenced)
 
 

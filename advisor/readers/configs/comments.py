@@ -40,7 +40,7 @@ class Comments:
         self._ignored: dict[int, list[Said]] = {}
         self._used: set[Said] = set()
         for match in _COMMENT.finditer(source.text):
-            line = self._line_meant(match.start())
+            line = self._below_comments(source.line_at(match.start()))
             for key, said in self._parts(match):
                 if key == "ignore":
                     self._ignored.setdefault(line, []).append(said)
@@ -70,12 +70,12 @@ class Comments:
         return heading | self._machines.get(server.group, {}) | general | self._own(server)
 
     def silences(self, server: Server, finding: Finding) -> bool:
-        span, lines = finding.span, [server.lines.start]
-        if span and span.file == self._source.name:
-            lines += [span.line, self._end_of_command(span.line)]
-        # Only one that stands above a server is about all of it.
-        found = [said for line in lines[1:] for said in self._ignored.get(line, ())]
-        found += [said for said in self._ignored.get(lines[0], ()) if said.span.line < lines[0] or len(lines) == 1]
+        if not self._ignored:
+            return False
+        span, first = finding.span, self._below_comments(server.lines.start)
+        lines = (span.line, self._end_of_command(span.line)) if span and span.file == self._source.name else ()
+        found = [said for line in lines for said in self._ignored.get(line, ())]
+        found += [said for said in self._ignored.get(first, ()) if said.span.line < first or not lines]
         matching = {said for said in found if said.text == finding.code}
         self._used |= matching
         return bool(matching)
@@ -104,16 +104,15 @@ class Comments:
     def _is_code(self, number: int) -> bool:
         return self._source.line(number).strip()[:1] not in ("", "#", ";")
 
-    def _line_meant(self, offset: int) -> int:
+    def _below_comments(self, number: int) -> int:
         """A comment that stands alone is about the line below its block."""
-        number = self._source.line_at(offset)
         while number < self._source.line_count and self._source.line(number).lstrip().startswith(("#", ";")):
             number += 1
         return number
 
     def _end_of_command(self, number: int) -> int:
         """A line that is continued has no room for a comment."""
-        while self._ignored and number < self._source.line_count and self._source.line(number).endswith("\\"):
+        while number < self._source.line_count and self._source.line(number).endswith("\\"):
             number += 1
         return number
 

@@ -16,7 +16,9 @@ from gpu_advisor.rules.launch import Launch, Word
 REDACTED = "[secret]"
 Range = tuple[int, int]
 
-_HINT = re.compile(r"key|tok|secret|pass|pwd|credential|auth|servers.json|-hft|--api", re.I)
+_HINTS = ("key", "tok", "secret", "pass", "pwd", "credential", "auth", "json", "-hft", "api")
+"""Every secret's name holds one of these, which are quicker to search a large file for."""
+_NAME = re.compile(r"[\w.-]{1,200}")
 _SECRET_NAME = re.compile(
     r"(keys?|token|secret|passw(or)?d|passphrase|_pass|_pwd|credentials?|auth(orization)?|servers.json)"
     r"(_id|_json|_?\d+)?$|api.?k|^-hft$|hf.tok(e|en)?(_|$)|^--api$|secret_|password_",
@@ -192,9 +194,8 @@ def _shaped_in(text: str) -> Iterator[Range]:
 
 def _set_in(text: str, names: set[str]) -> Iterator[Range]:
     """The values that the text gives to secret names, and to these further ones."""
-    for match in re.finditer(r"[\w.-]+", text):
-        name = match[0]
-        if name in names or (_HINT.search(name) and is_secret(name)):
+    for match in _names_holding([*_HINTS, *names], text):
+        if (name := match[0]) in names or is_secret(name):
             values = _after_flag(text, match) if name.startswith("-") else _after_name(text, match)
             yield from (_unquoted(text, *value) for value in values)
     for match in _SECRET_DATA.finditer(text) if "Secret" in text else ():
@@ -202,6 +203,15 @@ def _set_in(text: str, names: set[str]) -> Iterator[Range]:
         if re.search(r"kind: *[\"']?Secret\b", text[max(start, 0) : end if end > 0 else None]):
             for first, last in _below(text, match.start(), match.end()):
                 yield _unquoted(text, text.find(": ", first, last) + 2 if ": " in text[first:last] else first, last)
+
+
+def _names_holding(parts: Iterable[str], text: str) -> Iterator[re.Match[str]]:
+    lowered, starts = text.encode("ascii", "replace").lower(), set[int]()  # which keeps the offsets
+    for part in parts:
+        for hit in re.finditer(re.escape(part.encode("ascii", "replace").lower()), lowered):
+            before = _NAME.match(text[max(0, hit.start() - 100) : hit.start()][::-1])
+            starts.add(hit.start() - (before.end() if before else 0))
+    return filter(None, (_NAME.match(text, start) for start in starts))
 
 
 def _unquoted(text: str, start: int, end: int) -> Range:
