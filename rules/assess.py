@@ -8,6 +8,7 @@ from gpu_advisor.rules.engines import ENGINES, engine_named
 from gpu_advisor.rules.launch import Launch
 from gpu_advisor.rules.model import Model
 from gpu_advisor.rules.unknowns import doubted, softened
+from gpu_advisor.rules.versions import UNLISTED
 from gpu_advisor.rules.workload import Workload
 
 _NOTHING_FITS = (
@@ -15,6 +16,8 @@ _NOTHING_FITS = (
     "`recommend` found no launch that has room for a full load, and is fast enough to use.\n\n"
     "It shows the nearest one, and lists what would fit.\n\nSource: gpu-advisor's own search, in docs/advice.md.",
 )
+_A_FORKS_OWN = ("unknown-flag", "invalid-value", "kv-type-unsupported")
+"""An image that is not listed may hold a fork, with flags and values of its own."""
 _SHARED = (checks.check, budgets.check, containers.check, network.check, exports.check, split_factor.check)
 
 
@@ -39,7 +42,8 @@ def assess_resolved(
     case = Case(model, profile, load, server, memory, launch, version)
     findings = [finding for group in (*engine.checks, *_SHARED) for finding in group.run(case)]
     if version.outside:
-        findings = [doubted(finding) if finding.code == "unknown-flag" else finding for finding in findings]
+        codes = _A_FORKS_OWN if launch.build.version == UNLISTED else ("unknown-flag",)
+        findings = [doubted(finding) if finding.code in codes else finding for finding in findings]
     predictable = verdict_of(findings) != "fails" and not model.not_understood
     if advised and predictable:
         findings += [finding for group in engine.advice for finding in group.run(case)]

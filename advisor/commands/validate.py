@@ -114,6 +114,8 @@ def _is_command(words: Sequence[str]) -> bool:
 def _opened(name: str) -> "Source":
     from gpu_advisor.readers.configs.source import Source
 
+    if name == _STDIN and not sys.stdin:
+        raise AdvisorError("standard input is closed: pipe a config into it, or name a file")
     return Source.read(sys.stdin.buffer, "<stdin>") if name == _STDIN else Source.open(Path(name))
 
 

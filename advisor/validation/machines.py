@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 from dataclasses import replace
 
+from gpu_advisor.kernels.errors import AdvisorError
 from gpu_advisor.kernels.gpu import VISIBILITY_VARIABLES
 from gpu_advisor.machine import Machine, Progress, this_machine
 from gpu_advisor.probes.profile import Profile
@@ -14,7 +15,7 @@ _MOST_CARDS = 64
 class Machines:
     def __init__(self, progress: Progress) -> None:
         self._progress = progress
-        self._local: Profile | None = None
+        self._local: Profile | AdvisorError | None = None
         self._budgeted: dict[tuple[Machine, tuple[str, ...]], Profile] = {}
 
     def budgeted(self, machine: Machine, replaced: Sequence[str]) -> Profile:
@@ -40,6 +41,11 @@ class Machines:
 
     def _this(self, machine: Machine) -> Profile:
         if not self._local:
-            with this_machine(machine.backend, self._progress) as local:
-                self._local = local.known()
+            try:
+                with this_machine(machine.backend, self._progress) as local:
+                    self._local = local.known()
+            except AdvisorError as error:  # the next file should not wait for the same answer
+                self._local = error
+        if isinstance(self._local, AdvisorError):
+            raise AdvisorError(f"{self._local}; a file can name one too: # gpu-advisor: gpu=H100")
         return self._local

@@ -29,7 +29,7 @@ _STAND_INS: dict[Container, dict[str, str]] = {
     "safetensors": {"llama-3.2-1b": "awq", "qwen3.5-35b-a3b": "bf16"},
 }
 """Small, dense and plain, against large, sparse, recurrent and with a draft block."""
-_GGUF_TYPE = re.compile(r"(?<![a-z0-9])(i?q\d_\w+|b?f16|mxfp4)\b", re.I)
+_WEIGHTS = re.compile(r"(?<![a-z0-9])(i?q\d_\w+|b?f16|mxfp4|awq|gptq|fp8)\b", re.I)
 
 
 class Models:
@@ -93,14 +93,14 @@ def unread(error: AdvisorError, server: Server, launch: Launch) -> Finding:
     word = model_word(launch)
     name = PureWindowsPath(server.model or (word.text if word else "")).name.lower()
     preset = max((key for key in presets() if key in name), key=len, default="PRESET_OR_PATH")
-    kind = _GGUF_TYPE.search(name) if preset in presets() else None
+    kind = _WEIGHTS.search(name) if preset in presets() else None
     comment = f"# gpu-advisor: model={preset}" + (f" weights={kind[1].upper()}" if kind else "")
-    cause = re.split(r"\. Check the path|: say which", str(error))[0]
+    cause = re.split(r"\. Check the path|: say which|: give ", str(error))[0]
     return Finding(
         code="model-unread",
         severity="warning",
         message=f"{cause}, so only the flags are checked",
-        fix=f"name the model with --model, or in a comment above the server: {comment}",
+        fix=f"put `{comment}` above the server, or give --model",
         span=word and word.span,
         uncertain=True,
     )
@@ -108,8 +108,10 @@ def unread(error: AdvisorError, server: Server, launch: Launch) -> Finding:
 
 def _located(name: str, server: Server, source: Source) -> str:
     if path := on_this_machine(name, server, source):
+        if not (path.is_file() or path.is_dir()):  # a pipe would never end
+            raise AdvisorError(f"{path} is neither a file nor a folder")
         return str(path)
     enclosure = server.launch.enclosure
     if enclosure and enclosure.is_container and (name.startswith(("/", "./")) or os.path.exists(name)):  # noqa: PTH110
-        raise AdvisorError(f"the container's {name} is in no folder that is mounted from this machine")
+        raise AdvisorError(f"the container's {name} is not found through any of its mounts")
     return name

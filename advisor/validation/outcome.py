@@ -4,10 +4,10 @@ import bisect
 from dataclasses import dataclass
 
 from gpu_advisor.kernels.errors import AdvisorError
-from gpu_advisor.plan import Command, Outline, Plan
+from gpu_advisor.plan import Command, NodeCommand, Outline, Plan
 from gpu_advisor.probes.profile import Profile
 from gpu_advisor.readers.configs.config import Config, Server
-from gpu_advisor.readers.configs.secrets import REDACTED, Secrets, blanked
+from gpu_advisor.readers.configs.secrets import REDACTED, Secrets, blanked, redacted
 from gpu_advisor.readers.configs.source import Source
 from gpu_advisor.report import Answer, Quote, Report
 from gpu_advisor.rules.assessment import Assessment, Finding, Verdict, verdict_of
@@ -67,7 +67,8 @@ class Validation:
             tuple(map(self._scrubbed, checked.findings)),
             Command.of(checked.launch, self.secrets.masked),
         )
-        command = command.model_copy(update={"other_nodes": self.plan.launch.other_nodes if self.plan else ()})
+        others = (self._masked(node, command) for node in (self.plan.launch.other_nodes if self.plan else ()))
+        command = command.model_copy(update={"other_nodes": tuple(others)})
         plan: Plan | Outline = Outline(verdict=checked.verdict, launch=command, findings=findings)
         if checked.model and checked.assessment:
             speed = None if checked.verdict == "fails" else checked.assessment.speed
@@ -75,6 +76,10 @@ class Validation:
             plan = Plan.of(checked.model, checked.profile, command, assessment)
         name, line = self.secrets.scrubbed(checked.server.name), checked.server.lines.start
         return Answer(name, self.source.name, line, plan, tuple(map(self._scrubbed, checked.silenced)))
+
+    def _masked(self, node: NodeCommand, first: Command) -> NodeCommand:
+        safe = Command.of(redacted(Launch.of(first.engine, node.argv, node.env, first.build)), self.secrets.masked)
+        return NodeCommand(argv=safe.argv, env=safe.env)
 
     def _scrubbed(self, finding: Finding) -> Finding:
         """Its remedies are for `--fix` alone, and may hold the file's own text."""

@@ -1,5 +1,6 @@
 """What to validate a server against: what the caller asks, and else what the file's comments say."""
 
+import os
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from pathlib import Path
@@ -42,7 +43,7 @@ class Request:
                 raise AdvisorError(f"{comment.span.file}:{comment.span.line}: {key}: {cause}") from error
 
         def beside(name: str) -> str:
-            return str(folder / name) if len(name) < 256 and (folder / name).exists() else name
+            return str(folder / name) if os.path.exists(folder / name) else name  # noqa: PTH110
 
         machine = self.machine
         if machine.gpu is None and not machine.profile:

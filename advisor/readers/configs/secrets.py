@@ -48,10 +48,12 @@ _BEFORE_NEXT = re.compile(r",?(?:[ \t]|\\\r?\n)+(?![-#&|<>;]|\d>)")
 _SEPARATOR = re.compile(r"""["']?(?:[\s,]+["']?value["']?)?(?P<sign>[ \t]*(?::?[-+?]?=|:-|:))[ \t]*""")
 _VALUE_BEFORE_NAME = re.compile(r"""\bvalue["']?:[ \t]*(.+?),?\s+["']?name["']?:[ \t]*["']?$""")
 _LIST = re.compile(rf"[(\[]((?:{_QUOTED}|[^\"')\]]){{0,9999}}+)[)\]](?=[\s,;}}]|$)")
+_REST = re.compile(r"[^\r\n]{0,9999}")
 _LINE = re.compile(r"([ \t]*)(- +)?([^\r\n]*)\r?\n?")
 _SECRET_DATA = re.compile(r"^ *(?:stringData|data):", re.M)
 
 
+@functools.lru_cache(4096)
 def is_secret(name: str) -> bool:
     """Whether a flag, a variable or a setting of this name holds one."""
     return bool(_SECRET_NAME.search(name[-200:])) and not _OTHER_NAME.search(name[-200:])
@@ -131,7 +133,7 @@ class Secrets:
         return places
 
     @functools.cached_property
-    def _known(self) -> re.Pattern[str] | None:
+    def _known(self) -> list[str]:
         texts = [source.text for source in (self._source, *self._source.included.values())]
         values = {word.text for word in self._words} | {source.text[a:b] for source, a, b in self._places}
         for _ in range(_MOST_HOPS):  # a variable that a secret is made from is one too
@@ -142,11 +144,11 @@ class Secrets:
                 break
             self._names |= named
         parts = {part.strip("\"' \r") for value in values for part in (value, *re.split(r"[,\n]", value))}
-        sought = [part for part in parts - ENGINES.keys() if len(part) >= _SHORTEST_SOUGHT and not _is_harmless(part)]
-        return re.compile("|".join(map(re.escape, sorted(sought, key=len, reverse=True)))) if sought else None
+        return [part for part in parts - ENGINES.keys() if len(part) >= _SHORTEST_SOUGHT and not _is_harmless(part)]
 
     def _known_in(self, text: str) -> list[Range]:
-        return [match.span() for match in self._known.finditer(text)] if self._known else []
+        present = (value for value in self._known if value in text)
+        return [match.span() for value in present for match in re.finditer(_pattern_for(value), text)]
 
 
 def blanked(text: str, ranges: Iterable[Range]) -> str:
@@ -176,6 +178,11 @@ def _secret_words(launch: Launch) -> Iterator[Word]:
 
 def _words_of(launch: Launch) -> list[Word]:
     return [*launch.argv, *launch.configured, *launch.env.values(), *launch.options.values()]
+
+
+def _pattern_for(value: str) -> str:
+    """A plain word, such as llama, is part of too many others."""
+    return rf"(?<![\w\[/-]){value}(?![\w/-]|\.\w)" if re.fullmatch("[a-z]{1,12}", value) else re.escape(value)
 
 
 def _is_harmless(value: str) -> bool:
@@ -234,12 +241,13 @@ def _after_flag(text: str, flag: re.Match[str]) -> Iterator[Range]:
 
 def _after_name(text: str, name: re.Match[str]) -> Iterator[Range]:
     line_start = text.rfind("\n", max(0, name.start() - 200), name.start()) + 1 or max(0, name.start() - 200)
-    if before := _VALUE_BEFORE_NAME.search(text, max(0, name.start() - 500), name.start()):
+    lead = text[line_start : name.start()]
+    if "name" in lead and (before := _VALUE_BEFORE_NAME.search(text, max(0, name.start() - 500), name.start())):
         yield before.span(1)
     if not (separator := _SEPARATOR.match(text, name.end())) or (name[0], separator["sign"]) == ("key", ":"):
         return  # in Kubernetes, `key` names an entry
-    start, lead = separator.end(), text[line_start : name.start()]
-    rest = re.compile(r"[^\r\n]{0,9999}").match(text, start)
+    start = separator.end()
+    rest = _REST.match(text, start)
     assert rest
     word = _WORD.match(text, start)
     if separator["sign"] == ":" and re.fullmatch(r"(?:&\S+ *)?(?:[|>][-+\d]*)?\s*(?:#.*)?", rest[0]):

@@ -68,6 +68,8 @@ class Source:
             text = data[len(mark) :].decode(encoding)
         if "\0" in text:
             raise AdvisorError(f"{name} is not text, or is UTF-16 that is damaged or unmarked: save it as UTF-8")
+        if "\n" not in text and "\r" in text.strip():
+            raise AdvisorError(f"{name} ends its lines with carriage returns alone: save it with line feeds")
         return Source(name, text, path, mark, encoding=encoding)
 
     def encoded(self, text: str) -> bytes:
