@@ -1,8 +1,9 @@
 """Shell scripts and pasted commands, and the commands that other formats hold. Nothing is ever executed."""
 
+import contextlib
 import os
 import re
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 
 from gpu_advisor.kernels.errors import AdvisorError
@@ -10,13 +11,14 @@ from gpu_advisor.readers.configs import slips
 from gpu_advisor.readers.configs.config import Config
 from gpu_advisor.readers.configs.processes.process import Process
 from gpu_advisor.readers.configs.shell import pasted
-from gpu_advisor.readers.configs.shell.budget import Budget
+from gpu_advisor.readers.configs.shell.budget import Budget, TooMuchWork
 from gpu_advisor.readers.configs.shell.expansion import Outside
-from gpu_advisor.readers.configs.shell.interpreter import Shell
+from gpu_advisor.readers.configs.shell.interpreter import NAMES_AN_ENGINE, Shell
 from gpu_advisor.readers.configs.shell.reading import Reading
 from gpu_advisor.readers.configs.shell.scripts import without_returns
+from gpu_advisor.readers.configs.shell.syntax import Block
 from gpu_advisor.readers.configs.source import Source
-from gpu_advisor.readers.configs.text import Text
+from gpu_advisor.readers.configs.text import Run, Text
 
 EXPLANATIONS = slips.EXPLANATIONS
 _MOST_GUARDS = 6
@@ -24,7 +26,7 @@ _MOST_GUARDS = 6
 
 def read(source: Source) -> Config:
     budget = Budget(source.name)
-    budget.scan(len(source.text))
+    budget.admit(source.text)
     if re.match(r"#!(?!.*sh\b)", source.text):
         return Config(())
     if source.text.startswith("#!") or source.name.endswith((".sh", ".bash")):
@@ -44,30 +46,35 @@ def read(source: Source) -> Config:
 
 
 def _script(script: Text, source: Source, budget: Budget, *, for_windows: bool = False) -> Config:
-    """As if it were run with nothing given. If it then starts no server, it is given what it last asked for."""
+    shells = _runs(script, source, budget, for_windows=for_windows)
+    reading = next(shells).reading
+    if not reading.started and NAMES_AN_ENGINE.search(script.chars):
+        with contextlib.suppress(TooMuchWork):
+            reading = next((shell.reading for shell in shells if shell.reading.started), reading)
+    return reading.config()
+
+
+def _runs(script: Text, source: Source, budget: Budget, *, for_windows: bool = False) -> Iterator[Shell]:
+    """First with nothing given. Then with what it last asked for, with all of that, and each function alone."""
     required: set[str] = set()
+    parsed: dict[tuple[Run, ...], Block] = {}
     for attempt in range(_MOST_GUARDS + 1):
-        shell = _run(script, Reading(source, budget, outside := Outside(set(required))), for_windows=for_windows)
-        if shell.reading.started or not (asked := [name for name in outside.asked if name not in required]):
+        reading = Reading(source, budget, Outside(set(required)), parsed=parsed)
+        shell = Shell(reading, Process(home=Path.home().as_posix(), inherits=True), for_windows=for_windows)
+        shell.run_file(script, os.path.normpath((source.path or Path("script")).absolute()))
+        yield shell
+        if not (asked := [name for name in reading.outside.asked if name not in required]):
             break
         required.update(asked[-1:] if attempt < _MOST_GUARDS - 1 else asked)
-    if not shell.reading.started and shell.alive:  # a file of functions, to be sourced
-        for name in list(shell.functions):
-            with shell.subshell():
-                shell.call(name, None)
-    return shell.reading.config()
-
-
-def _run(script: Text, reading: Reading, *, for_windows: bool = False) -> Shell:
-    source = reading.source
-    shell = Shell(reading, Process(home=Path.home().as_posix(), inherits=True), for_windows=for_windows)
-    shell.run_file(script, os.path.normpath((source.path or Path("script")).absolute()))
-    return shell
+    for name in list(shell.functions) if shell.alive else ():
+        with shell.subshell():
+            shell.call(name, None)
+    yield shell
 
 
 def variables(source: Source) -> Mapping[str, Text]:
     """Those that a file of assignments leaves set, exported or not."""
-    shell = _run(Text.at(source), Reading(source, Budget(source.name)))
+    shell = next(_runs(Text.at(source), source, Budget(source.name)))
     held = shell.state.scalars(exported=False) | shell.state.scalars(exported=True) if shell.alive else {}
     return {name: value for name, value in held.items() if value.assignment}
 

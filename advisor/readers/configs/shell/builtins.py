@@ -158,6 +158,7 @@ def _shift(shell: Flow, name: str, words: Sequence[Text]) -> bool | None:
     if ARGUMENTS not in shell.state.variables:
         return None
     held, count = shell.state.values(ARGUMENTS), _count(words)
+    shell.budget.spend(len(held) // 8)
     shell.state.variables[ARGUMENTS] = array(
         [Text.unknown("$@")] if count is None else held[count * (count <= len(held)) :]
     )

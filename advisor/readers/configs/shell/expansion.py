@@ -74,6 +74,7 @@ class Expander:
             pieces = list(self._pieces(self._home(parts)))
             bare = "".join(piece.text.chars for piece in pieces if not piece.quoted)
             for word in self._split(pieces):
+                self.budget.spend(2)
                 matches_files = "*" in bare and re.fullmatch(r"[^=]*(/[^=]*|\.gguf)", word.chars) and "*" in word.chars
                 words.append((Text.unknown(word.shown, place) if matches_files else word).through(place))
         return words
@@ -211,7 +212,7 @@ class Expander:
         held = arguments if positional else self.state.variables.get(name)
         if held is None:
             return [] if selects else [Text.unknown(f"${name}", _place(part), optional=True)]
-        self.budget.spend(len(held.items) // 8)
+        self.budget.spend(len(held.items) // 4)
         if selects:
             return [*map(Text.plain, held.items)] if part.prefix == "!" else list(held.items.values())
         key = str(int(name[:9]) - 1) if positional else "0"
@@ -231,7 +232,7 @@ class Expander:
         if part.operator.endswith("?"):
             self.outside.required.update([f"${part.name}"] * missing)
             return [_Piece(Text.unknown(f"${part.name}", _place(part)), True)] if missing else None
-        if f"${part.name}" in self.outside.required and unset:
+        if unset and not part.operands[0] and not self.outside.lacks(f"${part.name}"):  # ${X:-} is a test of X
             return [_Piece(_unknown(part, value), True)]
         nothing = _Piece(_computed(part, ""), part.quoted)
         if missing == part.operator.endswith("+"):

@@ -49,7 +49,7 @@ class Flow(abc.ABC):
         return self.alive
 
     def fork(self) -> State:
-        self.budget.spend(1 + len(self.state.variables) // 16)
+        self.budget.spend(3 + len(self.state.variables) // 16)
         return self.state.copy()
 
     def leave(self, to: list[State | None], status: bool | None) -> None:

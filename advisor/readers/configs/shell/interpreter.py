@@ -20,7 +20,6 @@ from gpu_advisor.readers.configs.shell.flow import Flow
 from gpu_advisor.readers.configs.shell.reading import Reading
 from gpu_advisor.readers.configs.shell.scripts import script_at, with_unix_lines
 from gpu_advisor.readers.configs.shell.state import ARGUMENTS, OUTPUT, State, Variable, array
-from gpu_advisor.readers.configs.shell.syntax import parse
 from gpu_advisor.readers.configs.shell.tokens import Token
 from gpu_advisor.readers.configs.shell.words import NAME, Unparsable
 from gpu_advisor.readers.configs.text import Text
@@ -32,8 +31,10 @@ _WORTH_FOLLOWING = re.compile(
     r"\b(pwd|dirname|basename|realpath|readlink|run|create|nohup)\b|\$\{?\w+\[@\]|[^&>]&[^&>]"
 )
 """A substitution that may give a path, or start a server."""
+_SUSPECT = re.compile("[\u00a0\u2000-\u2060\u2212\u3000\ufeff]")
+"""Each may make a finding."""
 _MOST_RECURSION = 3
-_NAMES_AN_ENGINE = re.compile(r"llama|vllm|sglang|strata", re.IGNORECASE)
+NAMES_AN_ENGINE = re.compile(r"llama|vllm|sglang|strata", re.IGNORECASE)
 
 
 class Shell(Flow):
@@ -60,7 +61,7 @@ class Shell(Flow):
     def run_file(self, script: Text, path: str) -> None:
         self.state.variables.setdefault("0", Variable({"0": Text.plain(path)}))
         with self._covered({"BASH_SOURCE": array([Text.plain(path)])}), self.returning():
-            self.run(parse(with_unix_lines(script, self.reading), self.budget))
+            self.run(self.reading.parse(with_unix_lines(script, self.reading)))
 
     def command(self, tokens: Sequence[Token]) -> None:
         found = tuple(slip for token in tokens for slip in token.slips)
@@ -218,7 +219,7 @@ class Shell(Flow):
 
     def start(self, process: Process) -> None:
         state, outer = self.state, process
-        self.budget.spend(len(process.words) // 4)
+        self.budget.spend(sum(2 + 4 * len(_SUSPECT.findall(word.chars)) for word in process.words))
         process = unwrapped(mended(process), self.reading.source)
         state.status = None
         state.variables[OUTPUT] = Variable({"0": Text.unknown(process.program)})
@@ -247,7 +248,7 @@ class Shell(Flow):
                 inner.state.variables |= {"0": Variable({"0": words[1]})} if words[1:] else {}
                 inner.state.variables[ARGUMENTS] = array(words[2:])
                 inner._run_string(words[0])
-            elif (file := script_at(words[0], process, self.reading)) and _NAMES_AN_ENGINE.search(file[0].chars):
+            elif (file := script_at(words[0], process, self.reading)) and NAMES_AN_ENGINE.search(file[0].chars):
                 inner.state.variables[ARGUMENTS] = array(words[1:])
                 inner.run_file(*file)
             else:
@@ -261,7 +262,7 @@ class Shell(Flow):
     def _run_string(self, script: Text) -> None:
         """What is unknown in it may hold a quote or a keyword that it needs."""
         with contextlib.nullcontext() if script.known else contextlib.suppress(Unparsable):
-            statements = parse(script, self.budget)
+            statements = self.reading.parse(script)
             with self.budget.nested():
                 self.run(statements)
 
@@ -291,5 +292,5 @@ class Shell(Flow):
             return None
         with self.subshell():
             self.state.variables.pop(OUTPUT, None)
-            self.run(parse(script, self.budget))
+            self.run(self.reading.parse(script))
             return self.state.value(OUTPUT) if self.alive else None

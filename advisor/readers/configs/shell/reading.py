@@ -15,8 +15,9 @@ from gpu_advisor.readers.configs.processes.lost_variables import lost_variables
 from gpu_advisor.readers.configs.processes.process import Process
 from gpu_advisor.readers.configs.shell.budget import Budget
 from gpu_advisor.readers.configs.shell.expansion import Outside
+from gpu_advisor.readers.configs.shell.syntax import Block, parse
 from gpu_advisor.readers.configs.source import Source
-from gpu_advisor.readers.configs.text import Text
+from gpu_advisor.readers.configs.text import Run, Text
 from gpu_advisor.rules.assessment import Finding
 from gpu_advisor.rules.engines import engine_named, engine_running, program_of
 from gpu_advisor.rules.launch import Launch, Step, Word
@@ -39,12 +40,19 @@ class Reading:
     outside: Outside = field(default_factory=Outside)
     files: Mapping[str, Text] = field(default_factory=dict)
     """Scripts that are not on this machine's disk, by their path."""
+    parsed: dict[tuple[Run, ...], Block] = field(default_factory=dict)
     started: list[Started] = field(default_factory=list)
     findings: list[Finding] = field(default_factory=list)
     steps: list[Step] = field(default_factory=list)
     ollama_model: str | None = None
     ollama_options: dict[str, Word] = field(default_factory=dict)
     links: dict[str, str] = field(default_factory=dict)
+
+    def parse(self, script: Text) -> Block:
+        self.budget.spend(len(script.runs) // 8)
+        if script.runs not in self.parsed:
+            self.parsed[script.runs] = parse(script, self.budget)
+        return self.parsed[script.runs]
 
     def add(self, process: Process, group: str | None, lines: tuple[range, ...]) -> None:
         self.budget.spend(len(process.words) + len(process.env))

@@ -21,12 +21,12 @@ def script_at(path: Text, process: Process, reading: Reading) -> tuple[Text, str
 
 
 def without_returns(script: Text, reading: Reading) -> Text:
-    reading.budget.spend(script.chars.count("\r\n"))
+    reading.budget.spend(5 * script.chars.count("\r\n"))
     return script.substituted(r"\r(?=\n)", lambda *_: Text())
 
 
 def with_unix_lines(script: Text, reading: Reading) -> Text:
-    reading.budget.scan(len(script.chars))
+    reading.budget.admit(script.chars)
     if re.match(r"#!\s*\S*/(env )?sh\s", script.chars) and (
         found := re.search(r"^\s?[ \t]*\w+\+?=\(", script.chars, re.M)
     ):

@@ -39,12 +39,15 @@ _STRING = r'"(?:[^"\\\n$]|\\.)*+"'
 JSON = re.compile(rf"(--[\w.-]+=)?(\{{ ?{_STRING} ?:(?:{_STRING}|[\w.:, \[\]{{}}+]|-(?=[0-9]))*\}})(?=[\s;]|\Z)")
 _BARE = r"(?:[^\s;&|()<>'\"$`\\]|\\[^\s()|])"
 _PATTERN = re.compile(rf"(?!\w+\+?=\(){_BARE}*+(?<![@!])\((?:{_BARE}|[|(]|\)(?=[^\s;]))++\)?(?<![|(])(?=\s|\Z)")
+_PLAIN_WORD = re.compile(r"[\w./:,=+%\[\]-]++(?=[ \t\n;])")
 _FLAG = re.compile(r"--?[A-Za-z]")
 _SPACED_BACKSLASH = re.compile(r"\\[ \t]+(?=#|\n)")
+_LINE_END = re.compile(rf"{_BLANKS.pattern}(?:\n|\\[ \t])")
+_GAP = re.compile(rf"(?:{_SPACE.pattern}{_SPACED_BACKSLASH.pattern})*+{_SPACE.pattern}")
 
 
 def tokens_of(script: Text, budget: Budget) -> list[Token]:
-    budget.scan(len(script.chars))
+    budget.admit(script.chars)
     return _Lexer(script, budget).run()
 
 
@@ -166,6 +169,9 @@ class _Lexer:
 
     def _word(self) -> Token:
         scan, start = self.scan, self.scan.position
+        if scan.take(_PLAIN_WORD):
+            text = scan.since(start)
+            return Token("word", text, (Literal(text.requoted(shlex.quote), False),))
         with scan.budget.nested():
             if scan.take(r"[<>](?=\()"):
                 parts: Parts = (scan.substitution(start, quoted=True),)
@@ -204,9 +210,9 @@ class _Lexer:
     def _broken_continuation(self) -> Finding | None:
         """Steps over the end of a line, if the command was plainly meant to go on after it."""
         scan, start = self.scan, self.scan.position
-        if self.at_command or self.here_documents or not scan.sees(rf"{_BLANKS.pattern}(?:\n|\\[ \t])"):
+        if self.at_command or self.here_documents or not scan.sees(_LINE_END):
             return None
-        found = scan.sees(rf"(?:{_SPACE.pattern}{_SPACED_BACKSLASH.pattern})*+{_SPACE.pattern}")
+        found = scan.sees(_GAP)
         assert found
         gap, end = found[0], found.end()
         if "\n" not in gap or end == len(scan.chars):

@@ -68,6 +68,7 @@ def read(source: Source) -> Config:
 def _lost_lines(start: Entry, unit: Unit) -> tuple[Text, list[Finding]]:
     """The command with the lines that were meant to go on with it, and what cuts each off."""
     value, last, findings = start.value, start, []
+    unit.budget.spend(20 + len(unit.entries) // 4)
     for entry in unit.entries[unit.entries.index(start) + 1 :]:
         spaced = (len(value.chars) - len(value.chars.rstrip("\\"))) % 2
         before, after = value[: len(value.chars[: -1 if spaced else None].rstrip())][-1:].extent, entry.line[:1].extent

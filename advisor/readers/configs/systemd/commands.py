@@ -136,7 +136,7 @@ def _expanded(word: Text, unit: Unit) -> Iterator[Text]:
         text = _variable(whole[1], token, unit) or Text()
         yield from (part.through(token) for part in syntax.words_of(text, unit.budget, c_escapes=False))
     else:
-        yield replace(doubled(word).substituted(r"\$\$|\$\{([^}:]{1,200})\}", value), written=(token,))
+        yield replace(doubled(word).substituted(r"\$\$|\$\{([^}:$]{1,200})\}", value), written=(token,))
 
 
 def _variable(name: str, place: Text, unit: Unit) -> Text | None:

@@ -28,7 +28,7 @@ class Entry(NamedTuple):
 
 
 def entries(source: Source, budget: Budget) -> Iterator[Entry]:
-    budget.scan(len(source.text))
+    budget.admit(source.text)
     section = ""
     for line in _lines(source, budget):
         if header := re.fullmatch(r"\[(.*)\]\s*", line.chars):
@@ -73,7 +73,7 @@ def words_of(value: Text, budget: Budget, *, c_escapes: bool = True) -> Iterator
     for found in _WORD.finditer(value.chars):
         token, pieces = value[found.start() : found.end()], []
         for piece in re.finditer(_PIECE, found[0], re.DOTALL | re.ASCII) if is_closed(found[0]) else ():
-            budget.spend(2)
+            budget.spend(5)
             inset = piece[0][0] in "\"'"
             inside = token[piece.start() + inset : piece.end() - inset].requoted(_escaped if inset else quoted)
             pieces.append(inside.substituted(C_ESCAPE, unescape))
@@ -86,7 +86,7 @@ def is_closed(token: str) -> bool:
 
 def file_settings(source: Source, budget: Budget) -> Iterator[tuple[Text, Text]]:
     """Names and values. Quotes count only at a value's start, nothing is expanded, and # starts no comment there."""
-    budget.scan(len(source.text))
+    budget.admit(source.text)
     for found in _FILE_LINE.finditer(source.text):
         written = Text.at(source, found.start(2), found.start(2) + len(found[2].rstrip()))
         pieces = [written[:0].requoted(_file_quoted)]
