@@ -31,7 +31,7 @@ _RECIPE = r"^(?:SERVE_ENTRY|MAXLEN|MAXBAT|KV)=(?![\s\S]*^[^#\n]*(?:vllm[ .](?:se
 """A vllm-rdna recipe sets its launcher's keys, and runs nothing."""
 FORMATS = (
     _SHELL,
-    Format("shell", r"\A\s*+(?:#.*\s*+)*+(?:\$ |export \w+=|[\w./-]*(?:llama-\w+|vllm|docker|python3?) [\w\\-])"),
+    Format("shell", r"\A\s*+(?:#.*\s*+)*+(?:\$ |[\w./-]*(?:llama-\w+|vllm|docker|python3?) [\w\\-])"),
     Format("systemd", r"^[ \t]*(\[Service\]|ExecStart=|Environment=)", ("*.service",)),
     Format("modelfile", r"^(?i:FROM)[ \t]+\S", ("Modelfile*", "*.modelfile")),
     Format("recipe", _RECIPE),

@@ -1,5 +1,9 @@
 """Where a shell, Docker or systemd would do something other than a file means."""
 
+import re
+from collections.abc import Iterator, Sequence
+
+from gpu_advisor.readers.configs.config import Replacement
 from gpu_advisor.readers.configs.text import Text
 from gpu_advisor.rules.assessment import Finding, Severity
 from gpu_advisor.rules.proposals import remedy, rewritten
@@ -18,6 +22,12 @@ With a space after it, the command ends there, and the server gets a stray argum
 lines were joined.
 
 {_BASH}Escape Character; systemd.syntax(7).""",
+    "missing-space": f"""A backslash and the end of its line are removed, and leave no space.
+
+With none before the backslash and no indentation after it, two words become one. The rest is checked as if they were
+apart.
+
+{_BASH}Escape Character.""",
     "command-cut-short": f"""The command ends before its last lines.
 
 A comment, an empty line or a missing backslash ends it, even a comment that ends in a backslash itself. The server
@@ -84,12 +94,18 @@ def slip(
     uncertain: bool = False,
 ) -> Finding:
     """Each edit is a stretch of the file, and what should be read there."""
-    found = [(place.extent, chars) for place, chars in edits]
-    proposals = [rewritten(r.source.span(r.start, r.end), r.quote(chars)) for r, chars in found if r and r.source]
-    remedies = (remedy(*proposals),) if edits and len(proposals) == len(edits) else ()
-    return Finding(
-        code=code, severity=severity, message=message, fix=fix, span=place.span, uncertain=uncertain, remedies=remedies
+    finding = Finding(code=code, severity=severity, message=message, fix=fix, span=place.span, uncertain=uncertain)
+    runs = [(place.extent, chars) for place, chars in edits]
+    return with_edits(
+        finding,
+        [[Replacement(r.source.span(r.start, r.end), r.quote(new))] if r and r.source else [] for r, new in runs],
     )
+
+
+def with_edits(finding: Finding, steps: Sequence[Sequence[Replacement]]) -> Finding:
+    """As its remedy, if each step could be written."""
+    proposals = [rewritten(*edit) for step in steps for edit in step]
+    return finding.model_copy(update={"remedies": (remedy(*proposals),)}) if steps and all(steps) else finding
 
 
 def not_read(place: Text) -> Finding:
@@ -106,6 +122,18 @@ def space_after_backslash(backslash: Text, *edits: tuple[Text, str]) -> Finding:
 def cut_short(place: Text, cause: str, fix: str, *edits: tuple[Text, str]) -> Finding:
     message = f"{cause} ends the command here, so the server never gets the lines that follow"
     return slip("command-cut-short", "warning", place, message, fix, *edits)
+
+
+def quotes_in_variable(words: Sequence[Text]) -> Iterator[Finding]:
+    """For the words that an expansion was split into."""
+    for word in words:
+        if found := re.match(r"""(?:-[\w.-]+=)?(["'])""", word.chars):
+            quote, closed = word[found.start(1) : found.end()], word.chars[found.end() :].endswith(found[1])
+            edits = [(mark.verbatim(), "") for mark in (quote, word[-1:])] * closed
+            message = "a quote inside a variable is an ordinary character, so the server gets it"
+            fix = "remove both" if closed else "keep the arguments in an array"
+            yield slip("quotes-in-variable", "warning", quote, message, fix, *edits)
+            return
 
 
 def unquoted(value: Text, quoted: str, cause: str) -> Finding:

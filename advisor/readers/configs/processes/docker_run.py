@@ -9,10 +9,11 @@ from typing import Literal, TypeVar
 
 from gpu_advisor.readers.configs import docker_units, images, slips
 from gpu_advisor.readers.configs.config import Mount
+from gpu_advisor.readers.configs.processes.editor import Place, filled
 from gpu_advisor.readers.configs.processes.options import Option, options_of
 from gpu_advisor.readers.configs.processes.process import Barrier, Limit, Process, Slot, assigned, place_of
 from gpu_advisor.readers.configs.source import Source
-from gpu_advisor.readers.configs.text import Text
+from gpu_advisor.readers.configs.text import UNKNOWN, Text
 from gpu_advisor.rules.assessment import Finding
 from gpu_advisor.rules.launch import Enclosure, Given, Word
 
@@ -46,7 +47,9 @@ VALUED = frozenset(
     --timeout --tz --uidmap --umask --unsetenv --variant""".split()  # noqa: SIM905
 )
 """Docker's, then those that only Podman has."""
+_ONLY_DOCKERS = {"--gpus", "--ipc", "--shm-size", "--runtime", "--network", "--rm", "--restart", "--privileged"}
 _BEFORE_THE_VERB = {"-H", "--host", "-c", "--context", "--config", "-l", "--log-level", "--root", "--runtime", "--url"}
+_MOST_STRAYS = 16
 _HEALTH = {"--health-start-period": 0.0, "--health-interval": 30.0}
 
 
@@ -65,14 +68,18 @@ class _Run:
     def __init__(self, outer: Process, source: Source, words: Sequence[Text]) -> None:
         self.outer, self.source = outer, source
         self.findings: list[Finding] = []
-        self.options, self.words = options_of(words, lambda name: name not in SWITCHES)
+        self.options, self.words = options_of(words, VALUED.__contains__)
         self.doubtful = False
         """Some options are only known to the running script, so one that is not seen may still be given."""
-        for _ in range(16):
-            if not (len(self.words) > 1 and self.words[0].chars == "\0" and self._options_go_on()):
+        for _ in range(_MOST_STRAYS):
+            if len(self.words) < 2:
                 break
-            more, self.words = options_of(self.words[1:], lambda name: name not in SWITCHES)
-            self.options, self.doubtful = self.options + more, True
+            unseen = self.words[0].chars == UNKNOWN and self._options_go_on()
+            after_stranger = self.options and self.options[-1].name not in SWITCHES | VALUED
+            if not unseen and not (after_stranger and not _is_image(self.words[0])):
+                break
+            more, self.words = options_of(self.words[1:], VALUED.__contains__)
+            self.options, self.doubtful = self.options + more, self.doubtful or unseen
 
     def _options_go_on(self) -> bool:
         """After an unknown word, which may be the image or some options."""
@@ -80,7 +87,7 @@ class _Run:
         if following.chars.startswith("-"):
             name = following.chars.partition("=")[0]
             return name in SWITCHES | VALUED and name not in ("-m", "-c") and "image" not in self.words[0].shown.lower()
-        return "image" in following.shown.lower() or bool(images.image_named(following.shown).engine)
+        return _is_image(following)
 
     def values(self, *names: str) -> list[Text]:
         return [option.value for option in self.options if option.name in names and option.value]
@@ -117,7 +124,7 @@ class _Run:
             folder=(folder.chars if folder.known else None) if folder else start.folder,
             home="/root",
             detached=outer.detached or bool(self.switch("-d", "--detach")),
-            findings=(*outer.findings, *self._strangers(), *self.findings),
+            findings=(*outer.findings, *self._strangers(), *self._latecomers(), *self.findings),
             name=name.shown if name else outer.name,
             contained=True,
             enclosure=enclosure,
@@ -147,7 +154,24 @@ class _Run:
         for option in {option.word: option for option in strange}.values():
             message = f"{self.outer.program} run has no option {option.word.chars.partition('=')[0]}"
             fix = "correct it; if it is the server's, move it after the image"
-            yield slips.slip("container-option", "error", option.word, message, fix)
+            doubt = self.outer.program != "docker"  # the others add options often
+            yield slips.slip("container-option", "error", option.word, message, fix, uncertain=doubt)
+
+    def _latecomers(self) -> Iterator[Finding]:
+        """Docker's options that stand after the image, where the server gets them."""
+        image = place_of(self.words[0])
+        for index, word in enumerate(self.words):
+            if (name := word.chars.partition("=")[0]) in _ONLY_DOCKERS:
+                own = self.words[index : index + 1 + (word.chars in VALUED)]
+                first, last = (Place.of(place_of(text).extent) for text in (own[0], own[-1]))
+                edits = []
+                if first and last and first.source is last.source and first.start <= last.start:
+                    written = first.source.text[first.start : last.end]
+                    edits = [filled(Slot(image), written), replace(first, end=last.end).removed()]
+                message = f"{name} is {self.outer.program}'s, but after the image it goes to the server"
+                yield slips.with_edits(
+                    slips.slip("container-option", "error", word, message, "move it before the image"), edits
+                )
 
     def _variables(self) -> Iterator[tuple[str, Text]]:
         """-e beats --env-file, whichever comes first. A name alone takes its value from outside."""
@@ -185,10 +209,9 @@ class _Run:
     def _setting(self, read: Callable[[str], Value | None], *names: str, example: str = "") -> Given[Value] | None:
         if not (text := self.last(*names)):
             return Given(None) if self.doubtful and example else None
-        value = read(text.chars) if text.known else None
-        if text.known and value is None:
-            self._refuse(text, f"{names[-1]} cannot be {text.chars!r}", f"write it as {example}")
-        return Given(value, text.span)
+        for wrong in (value for value in self.values(*names) if value.known and read(value.chars) is None):
+            self._refuse(wrong, f"{names[-1]} cannot be {wrong.chars!r}", f"write it as {example}")
+        return Given(read(text.chars) if text.known else None, text.span)
 
     def _enclosure(self, image: Text, start: images.Start, env: dict[str, Text], mounts: Sequence[Mount]) -> Enclosure:
         shared = Mount("/dev/shm", Path("/dev/shm")) in mounts
@@ -242,6 +265,10 @@ class _Run:
         if period.value is None or interval.value is None or retries.value is None:
             return Given(None, span)
         return Given(period.value + (interval.value or 30) * (retries.value or 3), span)
+
+
+def _is_image(word: Text) -> bool:
+    return bool(re.search(r"image|:[\w.-]+\Z", word.shown[-200:], re.I) or images.image_named(word.shown[:400]).engine)
 
 
 def _count(text: str) -> int | None:

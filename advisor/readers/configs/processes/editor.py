@@ -16,6 +16,7 @@ from gpu_advisor.readers.configs.processes.process import Process, Slot, place_o
 from gpu_advisor.readers.configs.source import Source
 from gpu_advisor.readers.configs.text import Run, Text
 from gpu_advisor.rules.changes import Change, RemoveFlag, SetEnclosure, SetFlag, SetVariable
+from gpu_advisor.rules.engines import engine_named
 from gpu_advisor.rules.launch import Launch, Word
 
 Edits = list[Replacement]
@@ -113,8 +114,17 @@ class CommandEditor:
         return self._set_limit(change) if isinstance(change, SetEnclosure) else None
 
     def _like(self, words: Sequence[str] | None = None, env: dict[str, str] | None = None) -> Wanted:
-        expected = (self.launch.words if words is None else words, self.launch.environment if env is None else env)
-        return lambda launch: (launch.words, launch.environment) == expected
+        """A flag's value may come from an exported variable, which then changes with it."""
+        own = engine_named(self.launch.engine).variables
+
+        def compared(variables: dict[str, str]) -> dict[str, str]:
+            return {name: text if env is not None or name.startswith(own) else "" for name, text in variables.items()}
+
+        expected = (
+            self.launch.words if words is None else words,
+            compared(self.launch.environment if env is None else env),
+        )
+        return lambda launch: (launch.words, compared(launch.environment)) == expected
 
     def _set_flag(self, change: SetFlag) -> tuple[Iterator[Edits], Wanted] | None:
         new, words = [change.flag, *change.values], self.launch.words

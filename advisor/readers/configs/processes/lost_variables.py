@@ -1,7 +1,7 @@
 """Finds the variables that a file sets for its server, and that never reach it."""
 
 import re
-from collections.abc import Collection, Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 
 from gpu_advisor.readers.configs import slips
 from gpu_advisor.readers.configs.config import Replacement
@@ -11,21 +11,20 @@ from gpu_advisor.readers.configs.text import Text
 from gpu_advisor.rules.assessment import Finding
 from gpu_advisor.rules.engines import engine_named
 from gpu_advisor.rules.launch import Launch
-from gpu_advisor.rules.proposals import remedy, rewritten
 
 _LIBRARIES = ("GGML_", "NCCL_", "HSA_", "PYTORCH_", "FLARE_", "HF_HOME", "HF_TOKEN", "HF_HUB_")
 """Variables that the engines' libraries read."""
 _COMMAND_START = re.compile(r"(?:(?<![^\n;&])|\bthen |\bdo |\belse )[ \t]*\Z")
 
 
-def lost_variables(process: Process, launch: Launch, read_by_script: Collection[str]) -> Iterator[Finding]:
+def lost_variables(process: Process, launch: Launch, is_read: Callable[[str], bool]) -> Iterator[Finding]:
     """One that the script reads itself is taken to be the script's own, unless it picks the cards."""
     prefixes = (*engine_named(launch.engine).variables, *_LIBRARIES)
     outside = [barrier.exported | barrier.unexported for barrier in process.barriers]  # type: ignore[operator]
     values = {name: value for held in (*outside, process.unexported) for name, value in held.items()}
     for name, value in values.items():
         picks_cards = name.endswith("_VISIBLE_DEVICES")
-        is_scripts = name in read_by_script and (process.contained or not picks_cards)
+        is_scripts = is_read(name) and (process.contained or not picks_cards)
         if name in process.env or is_scripts or not value.assignment or not (picks_cards or name.startswith(prefixes)):
             continue
         barriers = [one for one in process.barriers if name in one.exported or name in one.unexported]
@@ -50,5 +49,4 @@ def _exporting(assignment: Text) -> list[Replacement]:
 
 
 def _warning(code: str, place: Text, message: str, fix: str, edits: Sequence[Sequence[Replacement]]) -> Finding:
-    remedies = (remedy(*(rewritten(*edit) for group in edits for edit in group)),) if all(edits) else ()
-    return slips.slip(code, "warning", place, message, fix).model_copy(update={"remedies": remedies})
+    return slips.with_edits(slips.slip(code, "warning", place, message, fix), edits)

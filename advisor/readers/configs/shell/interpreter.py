@@ -65,6 +65,7 @@ class Shell(Flow):
 
     def command(self, tokens: Sequence[Token]) -> None:
         found = tuple(slip for token in tokens for slip in token.slips)
+        self.reading.of_words += (slip for token in tokens for inner in token.inner for slip in inner.slips)
         cut = next((index for index, token in enumerate(tokens) if token.orphan), len(tokens))
         with self._at(tokens):
             if cut == len(tokens):
@@ -122,16 +123,28 @@ class Shell(Flow):
             for word in builtins.declare(self, tokens[count:], self._hidden[-1] if self._hidden else None):
                 self._export_output(word)
             self.state.status = True
-        elif words := tuple(word for token in tokens[count:] for word in self.expand.words(token)):
-            if words[0].chars in ("echo", "printf") and written[-1].text.chars.rstrip("\"'").endswith("Modelfile"):
-                self.reading.note_modelfile(words)
-            with self._covered({}) as hidden:
-                for token in tokens[:count]:
-                    name = re.split(r"[=+[]", token.text.chars)[0]
-                    hidden.setdefault(name, self.state.variables.get(name))
-                    builtins.assign(self, token)
-                    self.state.variables[name] = self.state.variables[name]._replace(exported=True)
-                self._invoke(words, tokens[0].text.requoted(shlex.quote), found)
+        else:
+            self._program(tokens[:count], tokens[count:], written[-1], found)
+
+    def _program(
+        self, settings: Sequence[Token], tokens: Sequence[Token], last: Token, found: tuple[Finding, ...]
+    ) -> None:
+        words: tuple[Text, ...] = ()
+        for token in tokens:
+            words += (own := tuple(self.expand.words(token)))
+            if len(own) > 1 and not any(part.quoted for part in token.parts):
+                found += tuple(slips.quotes_in_variable(own))
+        if not words:
+            return
+        if words[0].chars in ("echo", "printf") and last.text.chars.rstrip("\"'").endswith("Modelfile"):
+            self.reading.note_modelfile(words)
+        with self._covered({}) as hidden:
+            for token in settings:
+                name = re.split(r"[=+[]", token.text.chars)[0]
+                hidden.setdefault(name, self.state.variables.get(name))
+                builtins.assign(self, token)
+                self.state.variables[name] = self.state.variables[name]._replace(exported=True)
+            self._invoke(words, (*settings, *tokens)[0].text.requoted(shlex.quote), found)
 
     def _without_spaces(self, tokens: list[Token]) -> list[Token]:
         """For NAME = VALUE."""
@@ -141,7 +154,7 @@ class Shell(Flow):
         name, equals, *value = pieces = tokens[at:]
         if not re.fullmatch(NAME, name.text.chars) or name.text.chars in (*builtins.BUILTINS, *self.functions):
             return tokens
-        if bool(value) != (equals.text.chars == "=") or name.text.chars not in self.reading.read_variables:
+        if bool(value) != (equals.text.chars == "=") or not self.reading.reads(name.text.chars):
             return tokens
         whole = Text.joined(token.text for token in pieces)
         message = f"the space makes {name.text.chars} a command, so nothing is set"

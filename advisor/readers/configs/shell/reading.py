@@ -20,7 +20,7 @@ from gpu_advisor.readers.configs.source import Source
 from gpu_advisor.readers.configs.text import Run, Text
 from gpu_advisor.rules.assessment import Finding
 from gpu_advisor.rules.engines import engine_named, engine_running, program_of
-from gpu_advisor.rules.launch import Launch, Step, Word
+from gpu_advisor.rules.launch import Launch, Span, Step, Word
 
 MOST_SERVERS = 64
 
@@ -33,6 +33,11 @@ class Started(NamedTuple):
     """Of its command, and then of the calls that led there."""
 
 
+def _holds(outer: Span | None, inner: Span | None) -> bool:
+    same_line = outer and inner and (outer.file, outer.line) == (inner.file, inner.line)
+    return bool(outer and inner and same_line and 0 <= inner.column - outer.column < outer.length)
+
+
 @dataclass
 class Reading:
     source: Source
@@ -43,6 +48,8 @@ class Reading:
     parsed: dict[tuple[Run, ...], Block] = field(default_factory=dict)
     started: list[Started] = field(default_factory=list)
     findings: list[Finding] = field(default_factory=list)
+    of_words: list[Finding] = field(default_factory=list)
+    """About an array's words. They count for the servers that get those."""
     steps: list[Step] = field(default_factory=list)
     ollama_model: str | None = None
     ollama_options: dict[str, Word] = field(default_factory=dict)
@@ -96,8 +103,12 @@ class Reading:
     def _mentions_flare(self) -> bool:
         return "FLARE_" in self.source.text
 
+    def reads(self, name: str) -> bool:
+        """Whether the variable is used anywhere, run or not."""
+        return name in self._read_variables
+
     @functools.cached_property
-    def read_variables(self) -> set[str]:
+    def _read_variables(self) -> set[str]:
         texts = [file.text for file in (self.source, *self.source.included.values())]
         uses = (use for text in texts for use in re.findall(r"\$\{?\w+|\(\([^)\n]{0,200}", text))
         return set(re.findall(r"\w+", " ".join(uses)))
@@ -114,6 +125,7 @@ class Reading:
         servers = []
         for index, (one, name) in enumerate(zip(started, names, strict=True)):
             process, launch, is_ollama = one.process, one.launch, one.launch.engine == "ollama"
+            own = (slip for slip in self.of_words if any(_holds(word.span, slip.span) for word in launch.argv))
             server = Server(
                 name=f"{name} {names[: index + 1].count(name)}" if names.count(name) > 1 else name,
                 launch=replace(launch, steps=tuple(self.steps), options=self.ollama_options if is_ollama else {}),
@@ -123,9 +135,7 @@ class Reading:
                 mounts=process.mounts,
                 model=(self.ollama_model if self.ollama_options else asked or self.ollama_model) if is_ollama else None,
                 inherits=process.inherits,
-                findings=tuple(
-                    dict.fromkeys((*process.findings, *lost_variables(process, launch, self.read_variables)))
-                ),
+                findings=tuple(dict.fromkeys((*process.findings, *own, *lost_variables(process, launch, self.reads)))),
                 editor=CommandEditor(self.source, process, launch, alone=len(started) == 1),
             )
             servers.append(server)

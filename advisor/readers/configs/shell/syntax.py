@@ -142,7 +142,10 @@ class _Tree:
         children, kinds = node.children, [child.type for child in node.children]
         match node.type:
             case "command":
-                return Command(tuple(self._tokens(node)))
+                tokens = self._tokens(node)
+                if stray := next((token for token in tokens if token.kind == "keyword"), None):
+                    refuse(stray.text, f"this `{stray.text.chars}` is out of place")
+                return Command(tuple(tokens))
             case "list":
                 return self._chain(node)
             case "pipeline":

@@ -7,7 +7,7 @@ from typing import Literal as OneOf
 
 from gpu_advisor.readers.configs import slips
 from gpu_advisor.readers.configs.shell.budget import Budget
-from gpu_advisor.readers.configs.shell.words import NAME, Literal, Parts, Scanner, refuse
+from gpu_advisor.readers.configs.shell.words import GLUED_FLAG, NAME, Literal, Parts, Scanner, refuse
 from gpu_advisor.readers.configs.text import Text
 from gpu_advisor.rules.assessment import Finding
 
@@ -100,8 +100,8 @@ class _Lexer:
         if scan.take(_EMPTY_BRACKETS):
             self._add("operator", start)
             self.at_command = True
-        elif not self.at_command and self._unquoted_value():
-            pass
+        elif not self.at_command and (value := self._unquoted_value(self.tokens[-1])):
+            self.tokens.append(value)
         elif operator := scan.take(_OPERATOR):
             self._add("operator", start)
             self._after(operator[0])
@@ -157,12 +157,15 @@ class _Lexer:
             self._add("test", start, inner=self._words_until(rf"\]\]{_END}", r"&&|\|\||[()<>|&;]"))
         return scan.position > start
 
-    def _words_until(self, closing: str, operators: str = "(?!)") -> tuple[Token, ...]:
-        scan, opening, words = self.scan, self.scan.position, []
+    def _words_until(self, closing: str, operators: str | None = None) -> tuple[Token, ...]:
+        scan, opening, words = self.scan, self.scan.position, list[Token]()
         while scan.take(_SPACE) and not scan.take(closing):
             scan.budget.spend()
             start = scan.position
-            words.append(Token("operator", scan.since(start)) if scan.take(operators) else self._word())
+            if operators and scan.take(operators):
+                words.append(Token("operator", scan.since(start)))
+            else:
+                words.append((self._unquoted_value(words[-1]) if words and not operators else None) or self._word())
             if scan.position == start:
                 refuse(scan.script[opening - 1 : opening], "a bracket is never closed")
         return tuple(words)
@@ -192,24 +195,26 @@ class _Lexer:
             text = scan.since(start)
         return Token("word", text, parts)
 
-    def _unquoted_value(self) -> bool:
+    def _unquoted_value(self, previous: Token) -> Token | None:
         """Takes JSON or a pattern after a flag, as if it had its quotes."""
         scan, start = self.scan, self.scan.position
-        after_flag = _FLAG.match(self.tokens[-1].text.chars) or scan.sees(_FLAG)
+        after_flag = _FLAG.match(previous.text.chars) or scan.sees(_FLAG)
         if after_flag and (found := JSON.match(scan.chars, start, start + 4096)):
             value, cause = scan.script[found.start(2) : found.end()], "the shell takes the quotes out of this JSON"
         elif after_flag and (found := scan.sees(_PATTERN)):
             value, cause = scan.script[start : found.end()], "the shell takes these brackets for its own, and stops"
         else:
-            return False
+            return None
         scan.position = found.end()
         text, finding = scan.since(start), slips.unquoted(value, shlex.quote(value.chars), cause)
-        self.tokens.append(Token("word", text, (Literal(text, True),), slips=(finding,)))
-        return True
+        return Token("word", text, (Literal(text, True),), slips=(finding,))
 
     def _broken_continuation(self) -> Finding | None:
         """Steps over the end of a line, if the command was plainly meant to go on after it."""
         scan, start = self.scan, self.scan.position
+        if not self.at_command and scan.take(GLUED_FLAG):
+            backslash, message = scan.script[start : start + 1], "with no space here, the next flag joins this word"
+            return slips.slip("missing-space", "error", backslash, message, "put a space before it", (backslash, " \\"))
         if self.at_command or self.here_documents or not scan.sees(_LINE_END):
             return None
         found = scan.sees(_GAP)

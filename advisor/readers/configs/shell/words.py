@@ -44,6 +44,7 @@ Parts = tuple[Part, ...]
 
 WORD_ENDS = " \t\n;&|()<>"
 NAME = r"[A-Za-z_][A-Za-z0-9_]*"
+GLUED_FLAG = re.compile(r"(?<![\s=])\\\n(?=(--[a-z][\w-]+|-[a-z]{1,5})[\s=])")
 _SPECIAL = r"[@*#?$!-]"
 _PLAIN_PARAMETER = re.compile(rf"\$({NAME}|[0-9]|{_SPECIAL})")
 _BRACED_PARAMETER = re.compile(rf"\$\{{([#!](?=[\w@]))?({NAME}|[0-9]+|{_SPECIAL}|)")
@@ -94,6 +95,8 @@ class Scanner:
         while self.position < len(self.chars) and (char := self.chars[start := self.position]) not in ends:
             self.budget.spend()
             if char == "\\":
+                if parts and ends == WORD_ENDS and self.sees(GLUED_FLAG):
+                    break
                 parts += self._escape(quoted, ends)
             elif char == '"' or (not quoted and char == "$" and self.sees(r'\$"')):
                 parts += self._double_quotes()

@@ -55,7 +55,7 @@ def _lines(source: Source, budget: Budget) -> Iterator[Text]:
 
 def quoted(chars: str) -> str:
     """As one word."""
-    plain = re.fullmatch(r"""[^\s"'\\;]+""", chars)
+    plain = re.fullmatch(r"""[^\s"'\\;#&|<>`{]+""", chars)
     return chars if plain else f"'{chars}'" if not re.search(r"['\\\n]", chars) else f'"{_escaped(chars)}"'
 
 

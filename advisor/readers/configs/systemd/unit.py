@@ -99,6 +99,7 @@ class Unit:
                 return place.reads(chars)
             if found[1] in _SPECIFIERS:
                 return Text.unknown(found[0], place)
+            self.budget.spend(50)
             self.refuses(place, f"{found[0]} is no specifier", "write a percent sign as %%", (place[:1], "%"))
             return place
 
