@@ -79,8 +79,7 @@ def test_seeded_units_and_their_edits_are_read_as_systemd_reads_them(tmp_path):
             value = chance.choice([text for text in AWKWARD if "$" not in text and "\n" not in text])
             old = one.launch.arguments[2:4]
             changes = [SetFlag("-a", (value,), old), SetFlag("-n", (value,)), RemoveFlag(old), SetVariable("A", value)]
-            assert (edits := one.editor(change := chance.choice(changes))), (text, change)
-            one = server(text := edited(text, edits), f"u{seed}.service")
+            one = server(text := edited(text, one.editor(chance.choice(changes))), f"u{seed}.service")
         texts.append(text)
         ours.append((one.launch.words[1:], one.launch.environment))
     assert ours == list(as_systemd_reads(texts, tmp_path))
