@@ -17,7 +17,10 @@ def write_fix(fix: Fix) -> list[Path]:
     """Returns the originals' copies. Every new file is complete before the first takes an old one's place."""
     with contextlib.ExitStack() as leftovers:
         try:
-            staged = {(path := _unchanged(file)): _staged(path, file.after, leftovers) for file in fix.files}
+            files = {_unchanged(file): file for file in fix.files}
+            if clash := next((file for file in fix.files if files[_unchanged(file)].after != file.after), None):
+                raise AdvisorError(f"two of these configs would each change {clash.name}: fix them one at a time")
+            staged = {path: _staged(path, file.after, leftovers) for path, file in files.items()}
             copies = [_kept(path, _staged(path, path.read_bytes(), leftovers)) for path in staged]
             for path, new in staged.items():
                 new.replace(path)

@@ -76,7 +76,9 @@ class Trials:
                 )
                 return State(trial, (*state.steps, *steps))
         why = "another server shares that value" if alone else "this file has no place where it can be changed safely"
-        self.obstacles[place, finding.code] = lambda: f"{why}; by hand: {finding.fix}"
+        wanted = [f"{one.name} {one.value}" for one in proposals if one.action == "set" and one.name]
+        by_hand = f"set {', '.join(wanted)}" if wanted and is_sizing(finding) else finding.fix
+        self.obstacles[place, finding.code] = lambda: f"{why}; by hand: {by_hand}"
         return None
 
     def _validated(self, source: Source) -> Validation | None:

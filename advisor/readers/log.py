@@ -49,12 +49,15 @@ class Log:
         head = stream.read(2)
         if head == b"\x1f\x8b":
             raise AdvisorError(f"{name} is compressed: pipe it through `zcat` into --log -")
-        skips = stream.seekable() and (size := stream.seek(0, os.SEEK_END)) > TAIL_BYTES
         if stream.seekable():
-            stream.seek((size - TAIL_BYTES) // 2 * 2 if skips else len(head))
-        pieces = deque(enumerate(iter(lambda: stream.read(TAIL_BYTES // 10), b"")), maxlen=11)
-        cut = skips or bool(pieces and pieces[0][0])
-        data = b"".join([b"" if cut or head in _WIDE else head, *(piece for _, piece in pieces)])
+            size = stream.seek(0, os.SEEK_END)
+            cut = size > TAIL_BYTES
+            stream.seek((size - TAIL_BYTES) // 2 * 2 if cut else len(head))
+            tail = stream.read(TAIL_BYTES + 1)
+        else:
+            pieces = deque(enumerate(iter(lambda: stream.read(TAIL_BYTES // 10), b"")), maxlen=11)
+            cut, tail = bool(pieces and pieces[0][0]), b"".join(piece for _, piece in pieces)
+        data = tail if cut or head in _WIDE else head + tail
         return Log.of(data.decode(_WIDE.get(head, "utf-8"), "replace"), name, written_at, cut=cut)
 
     @staticmethod

@@ -60,7 +60,10 @@ class Resizer:
 
     def instead(self) -> str:
         """After `remedies` has kept a context at a price that the user may not think it worth."""
-        if not self._kept_context_dearly or self._subject.workload.context or not (fit := self._only_shortened()):
+        return self._shorter_context() if self._kept_context_dearly else ""
+
+    def _shorter_context(self) -> str:
+        if self._subject.workload.context or not (fit := self._only_shortened()):
             return ""
         length = fit.goal.load.context
         return f"a context of {length:,} fits with nothing else changed: for that, add --context {length}"
@@ -74,7 +77,8 @@ class Resizer:
         if outcome.chosen.refusals:
             return f"it cannot be sized while {outcome.chosen.refusals[0].code} stands"
         if not _is_short(self._before):
-            return "no setting keeps all the weights on the cards at this context"
+            why = "no setting keeps all the weights on the cards at this context"
+            return "; ".join(filter(None, (why, self._shorter_context())))
         goal = replace(outcome.goal, profile=self._grafter.own_profile(), offload=True)
         fitting = what_would_fit(self._grafter.engine, replace(outcome, goal=goal))
         why = "only an offload that decodes under a token a second" if self._fits_too_slowly else "no change here"

@@ -216,3 +216,9 @@ def test_a_file_that_has_changed_meanwhile_is_not_written(tmp_path):
 def test_options_that_do_not_go_together(arguments, said):
     done = cli("validate", *arguments)
     assert (done.returncode, said in done.stderr) == (2, True)
+
+
+def test_a_plan_is_not_edited(tmp_path):
+    api.write_plan(api.recommend(api.read_model(SMALL), machine=api.Machine("RTX 3090"), engine="llama.cpp"), tmp_path)
+    fix = api.fix(tmp_path / "plan.json", machine=api.Machine("RTX 3060 12GB"))
+    assert (fix.verdict, fix.files, "recommend" in fix.unfixed[0].why) == ("fails", (), True)

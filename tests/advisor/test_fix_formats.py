@@ -202,3 +202,8 @@ def test_a_value_is_changed_in_the_file_that_holds_it(tmp_path, name, files):
 def test_what_is_wrong_outside_the_servers_own_words(name, text, old, new):
     fix = fixed(text, "H100", MODEL, name=name)
     assert (after(fix), fix.verdict) == (text.replace(old, new), "ok")
+
+
+def test_a_setting_that_the_file_has_no_place_for_is_named():
+    fix = fixed("FROM llama3.1:8b\nPARAMETER num_ctx 131072\n", "RTX 4060 Ti 16GB", MODEL, name="Modelfile")
+    assert (fix.steps, "set OLLAMA_KV_CACHE_TYPE q8_0" in fix.unfixed[0].why) == ((), True)
