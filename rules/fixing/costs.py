@@ -1,5 +1,6 @@
 """What each change of a resized launch gives up, read from the assessments before and after."""
 
+import re
 from collections.abc import Iterator
 from typing import Any
 
@@ -59,5 +60,7 @@ def _speed(after: Option) -> Iterator[str]:
 
 def _own_cost(settings: Settings, knob: Knob, value: str | bool | None) -> str:
     old, new = settings.value(knob.target, knob.name), str(value or knob.usual or 1)
+    if settings.launch.program.endswith("bench") and re.search(r",|[0-9]-", str(old)):
+        return f"the benchmark's other cases of {old}"
     lower = old is None or not (str(old).isdecimal() and new.isdecimal()) or int(new) < int(old)
     return knob.costs or (knob.less_costs.format(value=new) if lower else "")

@@ -74,7 +74,7 @@ def remedies_for(finding: Finding, launch: Launch, subject: Subject | None) -> I
 def _without_defaults(whole: Remedy, subject: Subject) -> Remedy:
     """A check names each setting that it relies on. One that would only spell out a default is not written."""
     settings, kept = Settings(subject.launch), whole.proposals
-    if len(kept) < 2 or any(one.span for one in kept):
+    if len(kept) < 2 or any(one.span or one.target != "flag" or one.value is None for one in kept):
         return whole
 
     def outcome(proposals: Sequence[Proposal]) -> object:
@@ -83,7 +83,7 @@ def _without_defaults(whole: Remedy, subject: Subject) -> Remedy:
         return found.memory, found.speed, [finding.code for finding in found.findings]
 
     wanted = outcome(kept)
-    for added in (one for one in whole.proposals if one.target == "flag" and not settings.word("flag", one.name)):
+    for added in (one for one in whole.proposals if not settings.word("flag", one.name)):
         rest = tuple(one for one in kept if one is not added)
         kept = rest if rest and outcome(rest) == wanted else kept
     return whole.model_copy(update={"proposals": kept})

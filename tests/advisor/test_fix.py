@@ -129,7 +129,7 @@ def test_the_failures_that_people_reported():
         fix = fixed(case["command"], case["gpu"] or "4x L40S", model, version=version, ram=1024 * GIB)
         past_any_flag = {"unsupported-quantisation", "unsupported-gpu", "unknown-architecture"}
         left = {one.code for one in fix.unfixed}
-        assert left & past_any_flag or (fix.steps and fix.verdict in ("ok", "degraded")), (case["id"], fix.unfixed)
+        assert left & past_any_flag or (fix.steps and fix.verdict == "ok"), (case["id"], fix.unfixed)
 
 
 def test_seeded_commands_pass_or_say_what_would_fit():
@@ -222,3 +222,7 @@ def test_a_plan_is_not_edited(tmp_path):
     api.write_plan(api.recommend(api.read_model(SMALL), machine=api.Machine("RTX 3090"), engine="llama.cpp"), tmp_path)
     fix = api.fix(tmp_path / "plan.json", machine=api.Machine("RTX 3060 12GB"))
     assert (fix.verdict, fix.files, "recommend" in fix.unfixed[0].why) == ("fails", (), True)
+
+
+def test_a_variable_that_becomes_a_flag_keeps_its_value():
+    assert after(fixed("LLAMA_ARG_SEED=7 llama-server -m a -c 4096", "H100", SMALL)).endswith("-c 4096 --seed 7")
