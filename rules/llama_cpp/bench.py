@@ -27,6 +27,7 @@ check: Checks[Server] = Checks()
 _MOST_CASES = 48
 _VERDICTS = ("ok", "degraded", "uncertain", "fails")
 _LISTS = ("cache-type-k", "cache-type-v", "split-mode", "load-mode", "fit-target", "fit-ctx")
+_LENGTHS = {"n-prompt": 512, "n-gen": 128, "n-depth": 0}
 _SEPARATORS = {"device": "/", "tensor-split": "[;/]", "override-tensor": ";"}
 """Commas divide the cases, so a list inside one case has another mark."""
 _SWITCHES = {
@@ -61,10 +62,16 @@ def resolve_worst(model: Model, profile: Profile, launch: Launch) -> Server:
 
 
 def load(server: Server, workload: Workload) -> Load:
-    """llama-bench fills its context itself, and has no slot to fill it further."""
-    if server.settings.program == BENCH and not workload.context:
-        workload = workload.model_copy(update={"context": max(2, server.context, workload.least_context)})
-    return resolve.load(server, workload)
+    """llama-bench's own lengths stand in for those that were not asked for."""
+    settings = server.settings
+    if settings.program != BENCH:
+        return resolve.load(server, workload)
+    context = workload.context or max(2, server.context, workload.least_context)
+    prompt, output, depth = (max(0, settings.integer(key, usual)) for key, usual in _LENGTHS.items())
+    own = {"prompt": max(1, prompt), "output": max(1, output), "depth": depth + output // 2}
+    asked = workload.model_dump(exclude_none=True)
+    settled = resolve.load(server, workload.model_copy(update={"context": context}))
+    return settled.model_copy(update={name: min(own[name], context) for name in own.keys() - asked.keys()})
 
 
 def _cases(axes: Axes) -> Iterator[dict[str, Setting]]:
@@ -79,7 +86,7 @@ def _axes(settings: Settings) -> Axes:
     """Memory only grows with a length or a batch, so their largest is enough. Of an offload, both ends count."""
     automatic = traits_on(settings.version.day).bench_automatic
     axes: Axes = {key: settings.items(key) for key in _LISTS}
-    axes |= {key: _numbers(settings, key)[-1:] for key in ("batch-size", "ubatch-size")}
+    axes |= {key: _numbers(settings, key)[-1:] for key in ("batch-size", "ubatch-size", *_LENGTHS)}
     axes |= {key: _ends(_numbers(settings, key)) for key in ("gpu-layers", "n-cpu-moe", "main-gpu")}
     for key, mark in _SEPARATORS.items():
         listed = (_worded(one, re.sub(mark, ",", one.value.text)) for one in settings.items(key))
@@ -101,8 +108,7 @@ def _axes(settings: Settings) -> Axes:
 def _context(settings: Settings) -> Setting:
     """The longest test, on top of the greatest depth."""
     tests = [
-        *(_numbers(settings, "n-prompt") or [_implied("512")]),
-        *(_numbers(settings, "n-gen") or [_implied("128")]),
+        *(one for key in ("n-prompt", "n-gen") for one in _numbers(settings, key) or [_implied(str(_LENGTHS[key]))]),
         *(
             _worded(use, str(sum(leading_integer(part) or 0 for part in use.value.text.split(","))))
             for use in settings.given.get("pg", ())

@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 from gpu_advisor.rules.assessment import Severity
 from gpu_advisor.rules.engine import Case, Checks, Problem
-from gpu_advisor.rules.llama_cpp.flags import BENCH, SERVER
+from gpu_advisor.rules.llama_cpp.flags import BENCH, CLI, COMPLETION, SERVER, is_shipped
 from gpu_advisor.rules.llama_cpp.resolve import batches
 from gpu_advisor.rules.llama_cpp.server import Server
 from gpu_advisor.rules.llama_cpp.values import leading_number
@@ -33,7 +33,8 @@ def ignored_flag(case: Case[Server]) -> Iterator[Problem]:
     Source: llama.cpp's tools/server/server.cpp and server-context.cpp, src/llama-context.cpp and src/llama-model.cpp.
     """
     server, settings = case.server, case.server.settings
-    for key, why, severity, fix, change in (*_caches(server), *_slots(server), *_placement(server), *_drafts(server)):
+    idle = (one for kind in (_caches, _slots, _placement, _drafts, _chat) for one in kind(server))
+    for key, why, severity, fix, change in idle:
         if setting := settings.last(key):
             remedies = (remedy(change or flag(f"--{key}", None)),)
             yield Problem(severity, f"{setting.spelling} {why}", fix, setting.value.span, remedies=remedies)
@@ -104,6 +105,16 @@ def _placement(server: Server) -> Iterator[Idle]:
 
 def _on(server: Server, *keys: str) -> list[str]:
     return [key for key in keys if server.settings.text(key) not in ("0", "off")]
+
+
+def _chat(server: Server) -> Iterator[Idle]:
+    settings = server.settings
+    if (
+        settings.program == CLI
+        and is_shipped(COMPLETION, settings.version)
+        and not settings.switch("conversation", True)
+    ):
+        yield Idle("conversation", "does nothing: llama-cli always chats", fix="run llama-completion")
 
 
 def _drafts(server: Server) -> Iterator[Idle]:

@@ -137,7 +137,8 @@ def kv_type_unsupported(case: Case[Server]) -> Iterator[Problem]:
         ("v", server.v_type, {shape.value_size for shape in shapes}),
     ):
         for size in sorted(size for size in sizes if size % FORMATS[kind].block):
-            message = f"{kind} comes in blocks of {FORMATS[kind].block}, which do not divide {'a row' if by_rows else 'a head'} of {size}"
+            part = "a row" if by_rows and half == "k" else "a head"
+            message = f"{kind} comes in blocks of {FORMATS[kind].block}, which do not divide {part} of {size}"
             span = settings.span(f"cache-type-{half}")
             yield Problem("error", message, f"use -ct{half} f16", span, remedies=(UNQUANTISED,))
     keys = ("cache-type-v", "cache-type-k")
@@ -194,11 +195,11 @@ def parallel_split(case: Case[Server]) -> Iterator[Problem]:
     """The model cannot be divided over the GPUs in this way.
 
     The CUDA and HIP back ends have lost the split buffers that `-sm row` needs, even with one GPU. `-sm tensor` needs
-    flash attention, and does not take every architecture. With K and V of different types it aborts on an assertion, as
-    the two operands of one product are then split in different ways. `-sm layer` takes them all.
+    flash attention, and does not take every architecture. It aborts on an assertion where attention would fall to the
+    CPU, as it does for K and V of different types before October 2026. `-sm layer` takes them all.
 
     Source: `does not support split buffers` in llama.cpp's src/llama-model.cpp; src/llama-arch.cpp; and
-    GGML_BACKEND_SPLIT_AXIS_UNKNOWN in ggml-backend-meta.cpp, as github.com/qr0n/p100-llama-cpp diagnosed it.
+    GGML_BACKEND_SPLIT_AXIS_UNKNOWN in ggml-backend-meta.cpp, as in its issue 27116 and github.com/qr0n/p100-llama-cpp.
     """
     server, traits, keys = case.server, case.server.traits, ("split-mode",)
     mode, span, fix = server.settings.text("split-mode"), server.settings.span("split-mode"), "use -sm layer"
@@ -227,11 +228,11 @@ def parallel_split(case: Case[Server]) -> Iterator[Problem]:
     elif any(map(is_quantised, (server.k_type, server.v_type))) and not traits.surely("tensor_split_quantised"):
         message = "-sm tensor takes no quantised cache"
         yield _error(server, "tensor_split_quantised", message, fix, keys, UNQUANTISED, layers)
-    elif server.k_type != server.v_type and server.tensor_shares:
-        # With no kernel for the pair the graph's split cannot be inferred. With one, nobody has reported either way.
-        unsure = not attention.lacks_kernel(server)
-        message = f"-sm tensor {'may abort' if unsure else 'aborts'} when K and V differ in type: {_types(server)}"
-        problem = refusal(message, f"{_SAME_TYPE}, or {fix}", *alike_caches(server), unsure=unsure)
+    elif server.tensor_shares and ((aborts := attention.lacks_kernel(server)) or server.k_type != server.v_type):
+        # With no kernel for the cache the graph's split cannot be inferred. With one, nobody has reported either way.
+        cause = "when K and V differ in type" if server.k_type != server.v_type else "with no GPU kernel for the cache"
+        message = f"-sm tensor {'aborts' if aborts else 'may abort'} {cause}: {_types(server)}"
+        problem = refusal(message, f"use f16 or q8_0 for both, or {fix}", *alike_caches(server), unsure=not aborts)
         yield problem._replace(span=server.settings.span("cache-type-v", "cache-type-k"))
 
 

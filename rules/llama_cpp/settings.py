@@ -141,7 +141,7 @@ class Settings:
 
     def span(self, *keys: str) -> Span | None:
         """Of the first of these that is written in the user's file."""
-        return next((word.span for key in keys if (word := self.word(key)) and word.span), None)
+        return next((use.value.span for key in keys if (use := self.last(key)) and use.value.span), None)
 
     def text(self, key: str) -> str | None:
         return setting.value.text if (setting := self.last(key)) else None

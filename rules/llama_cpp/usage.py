@@ -113,8 +113,7 @@ def _unknown(word: Word, settings: Settings, arguments: tuple[Word, ...]) -> Adv
     drop = remedy(dropped(word), gives_up=f"whatever {name} was meant to do")
     near, close = _nearest(name, settings)
     if owners := [other for other in PROGRAMS if name in flags(other) and flags(other)[name].exists(name, version)]:
-        fix = f"leave it out, or run {owners[0]}"
-        return f"{name} is a flag of {' and '.join(owners)}, not of {program}", fix, (drop,)
+        return f"{name} is a flag of {owners[0]}, not of {program}", f"leave it out, or run {owners[0]}", (drop,)
     if version.outside and version.day >= RELEASES.newest.day:
         fix = f"did you mean {near}?" if near and close else f"see {program} --help"
         return f"{name} is misspelt, or newer than gpu-advisor's tables, which end at {RELEASES.newest.name}", fix, ()
@@ -141,6 +140,7 @@ def _nearest(name: str, settings: Settings) -> tuple[str | None, bool]:
 
 def _of_other_builds(word: Word, name: str, known: Flag, settings: Settings, arguments: tuple[Word, ...]) -> Advice:
     program, version, on = settings.program, settings.version, name not in known.negations
+    on ^= word.text.partition("=")[2] in OFF and known.is_switch(version)
     since, until = known.days(name)
     other = spelling(known.key, version, on=on, program=program)
     remedies = (remedy(renamed(word, other)) if other else remedy(dropped(word), gives_up=f"what {name} does"),)
@@ -311,7 +311,11 @@ def ignored_variable(case: Case[Server]) -> Iterator[Problem]:
         message, known = f"{program} {case.version.name} ignores {name}", by_variable(program).get(name)
         if known and known.exists(name, case.version) is not False:
             on = (remedy(variable(name, 1)),) * (word.text.lower() in ("yes", "y", *ON))
-            advice: Advice = f"{program} reads {name}={word.text} as off", "write 1 to turn it on", on
+            advice: Advice = (
+                f"{program} reads {name}={word.text} as off",
+                "write 1 to turn it on",
+                (*on, remedy(variable(name, None))),
+            )
         elif known:
             advice = _variable_of_other_builds(message, name, known, settings)
         elif program != SERVER and not word.span:  # it was inherited, and is meant for a server

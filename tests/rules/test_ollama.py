@@ -140,3 +140,74 @@ def test_the_script_starts_the_real_server_which_allocates_what_was_planned(gguf
     derived = api.recommend(stored, workload, api.Machine("H100"), deployment=options["deployment"])
     with running(api.write_plan(derived, tmp_path / "derived")[0], tmp_path):
         assert api.read_model("tiny-gpu-advisor:gpu-advisor").path == stored.path
+
+
+@pytest.mark.parametrize(
+    ("command", "options", "verdict", "code", "fix"),
+    [
+        ("OLLAMA_NUM_CTX=8192 ollama serve", {}, "degraded", "ignored-variable", "OLLAMA_CONTEXT_LENGTH"),
+        ("OLLAMA_NUM_GPU=99 ollama serve", {}, "degraded", "ignored-variable", "the parameter num_gpu"),
+        ("OLLAMA_KEEP_ALIVE=1d ollama serve", {}, "degraded", "ignored-variable", "24h"),
+        ("OLLAMA_NEW_ENGINE=1 ollama start", {}, "degraded", "ignored-variable", "leave it out"),
+        ("OLLAMA_VULKAN=1 ollama serve", {"version": "0.11"}, "degraded", "ignored-variable", "leave it out"),
+        ("LLAMA_ARG_FIT=off ollama serve", {"version": "0.24"}, "degraded", "ignored-variable", "leave it out"),
+        ("LLAMA_ARG_FITT=off ollama serve", {}, "degraded", "ignored-variable", "LLAMA_ARG_FIT"),
+        ("OLLAMA_HOST=:11434 ollama serve", {}, "degraded", "open-to-network", "proxy"),
+        ("OLLAMA_HOST=http://[::]:80 ollama serve", {}, "degraded", "open-to-network", "proxy"),
+        ("OLLAMA_API_KEY=abcdefgh ollama serve", {}, "ok", "ignored-variable", "proxy"),
+        ("ollama serve --host 0.0.0.0", {}, "fails", "unknown-flag", "OLLAMA_HOST"),
+        ("ollama run --keepalive 5m name --num-ctx 8192", {}, "fails", "unknown-flag", "OLLAMA_CONTEXT_LENGTH"),
+        ("ollama run name --think", {"version": "0.8"}, "fails", "unknown-flag", "leave it out"),
+        (
+            "OLLAMA_CONTEXT_LENGTH=32768 OLLAMA_KV_CACHE_TYPE=q8_0 ollama serve",
+            {"gpu": "P100"},
+            "degraded",
+            "emulated-dp4a",
+            "=f16",
+        ),
+        ("ollama serve", {"gpu": "Radeon 780M"}, "degraded", "integrated-gpu-left-out", "OLLAMA_IGPU_ENABLE=1"),
+        (
+            "ollama serve",
+            {"gpu": "Radeon 8060S", "version": "0.13.5"},
+            "uncertain",
+            "integrated-memory-misread",
+            "0.14",
+        ),
+    ],
+)
+def test_what_is_ignored_or_refused_comes_with_a_fix_in_ollamas_own_terms(command, options, verdict, code, fix):
+    plan = validate_command(command, "llama-3.1-8b", **{"gpu": "RTX 4090"} | options)
+    assert plan.verdict == verdict
+    assert fix in next(finding.fix for finding in plan.findings if finding.code == code)
+
+
+@pytest.mark.parametrize(
+    "command",
+    [
+        "OLLAMA_HOST=localhost:1 OLLAMA_KEEP_ALIVE=1h30m OLLAMA_LOAD_TIMEOUT=-1 OLLAMA_MODELS=$DIR ollama serve",
+        "ollama run name --format=json --think --keepalive -1 'a prompt'",
+    ],
+)
+def test_what_it_reads_is_left_alone(command):
+    assert validate_command(command, "llama-3.1-8b", "Radeon 8060S").verdict == "ok"
+
+
+@pytest.mark.parametrize(
+    ("line", "code", "fixed"),
+    [
+        ("num_ctx 8192", None, None),
+        ("num_ctx 32k", "invalid-value", "PARAMETER num_ctx 32768"),
+        ("temperature warm", "invalid-value", ""),
+        ("context_length 8192", "unknown-parameter", "PARAMETER num_ctx 8192"),
+        ("kv_cache_type q8_0", "unknown-parameter", ""),
+        ("f16_kv true", "ignored-parameter", ""),
+    ],
+)
+def test_a_modelfiles_parameters(tmp_path, line, code, fixed):
+    (path := tmp_path / "Modelfile").write_text(f"FROM name\nPARAMETER {line}\n")
+    options = {"machine": api.Machine("RTX 4090"), "model": api.read_model("llama-3.1-8b")}
+    (answer,) = api.validate_config(path, **options).servers
+    assert codes(answer.plan) - {"context-by-default"} == {code} - {None}
+    if code:
+        api.write_fix(api.fix(path, **options))
+        assert path.read_text().split("\n", 1)[1].strip() == fixed

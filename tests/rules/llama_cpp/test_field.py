@@ -9,7 +9,6 @@ from gpu_advisor import api
 from gpu_advisor.kernels.sizes import MIB
 from support import field
 from support.advice import codes
-from support.llama import validate
 
 
 def cases(kind):
@@ -19,15 +18,14 @@ def cases(kind):
     return ours
 
 
-def outcome(case, command, **workload):
+def outcome(case, command, asked=None, **workload):
     weights = [case["weights"], *([f"{case['weights_gib']}GiB"] if case["weights_gib"] else [])]
     model = api.read_model(field() / "models" / case["model_config"] / "config.json", weights, "gguf")
     version = case["engine_version"] if re.fullmatch(r"b\d+", case["engine_version"] or "") else case["date"]
-    flags = command.partition(" -m MODEL")[2]
-    if command.startswith("llama-bench"):  # which sizes its own context, and always gave -fa a value
-        flags = re.sub(r"-[pnd] \d+|-fa 0", "", flags).replace("-fa 1", "-fa") + " -c 20000 -np 1"
     backend = "vulkan" if "Vulkan backend" in case["notes"] else None
-    return validate(flags, model, case["gpu"], version=version, backend=backend, ram=256 << 30, **workload)
+    machine = api.Machine(case["gpu"], ram_bytes=256 << 30)
+    build = api.Build(version=asked or version, backend=backend)
+    return api.validate([command], api.Workload(**workload), machine, model=model, build=build)
 
 
 def test_what_started_has_the_buffers_that_it_logged():
@@ -44,7 +42,9 @@ def test_what_started_has_the_buffers_that_it_logged():
 def test_what_failed_is_not_passed_and_has_its_cause_named():
     for case in cases("fails"):
         plan = outcome(case, case["command"])
-        assert plan.verdict != "ok"
+        # A report's date is only the latest that its build can be. An older one is tried where that does not fail.
+        assert plan.verdict == "fails" or outcome(case, case["command"], "b9222").verdict == "fails"
+        assert "ok" not in (plan.verdict, outcome(case, case["command"], case["engine_version"]).verdict)
         assert case["cause_tag"] in codes(plan)
 
 

@@ -1,0 +1,55 @@
+"""Figures that a verdict should not rest on, and a plan's split factor."""
+
+import json
+
+from gpu_advisor import api
+from gpu_advisor.kernels.sizes import GIB, MIB
+from gpu_advisor.probes.profile import Accounting
+from support.advice import codes, recommend, validate
+
+
+def test_an_integrated_gpu_with_the_memory_that_sysfs_shows_is_uncertain():
+    def outcome(machine):
+        plan = validate("-c 4096", "llama-3.2-1b", machine=machine)
+        return plan.verdict, "integrated-memory-misread" in codes(plan)
+
+    assert outcome(api.Machine("Radeon 780M", vram_bytes=512 * MIB)) == ("uncertain", True)
+    assert outcome(api.Machine("Radeon 780M")) == ("ok", False)
+    assert not outcome(api.Machine("RX 7900 XTX", vram_bytes=2 * GIB))[1]
+
+
+def test_a_budget_that_only_hip_vouches_for_is_uncertain_near_the_limit():
+    plan = recommend("llama-3.1-8b", "RX 9070 XT", context=8192)
+    (device,), (held,) = plan.profile.devices, plan.memory.devices
+
+    def outcome(room, **counts):
+        accounting = Accounting(
+            **{"driver_free_bytes": None, "runtime_free_bytes": 1, "allocatable_bytes": None} | counts
+        )
+        vram = device.vram.model_copy(update={"free_bytes": held.total_bytes + room})
+        devices = (device.model_copy(update={"accounting": accounting, "vram": vram}),)
+        again = api.validate_plan(
+            plan.model_copy(update={"profile": plan.profile.model_copy(update={"devices": devices})})
+        )
+        return again.verdict, "budget-rests-on-hip" in codes(again)
+
+    assert outcome(4 * GIB, trusted="runtime") == ("ok", True)
+    assert outcome(GIB, trusted="runtime") == ("uncertain", True)
+    assert outcome(GIB, trusted="driver") == ("ok", False)
+
+
+def test_a_plans_split_factor_is_held_against_the_card(tmp_path):
+    stored = json.loads(recommend("llama-3.1-8b", "RTX 4090", context=32768).model_dump_json())
+
+    def findings(times):
+        edited = json.loads(json.dumps(stored))
+        edited["choices"]["split_factor"]["value"] *= times
+        (path := tmp_path / "plan.json").write_text(json.dumps(edited, indent=1))
+        (answer,) = api.validate_config(path).servers
+        return [one for one in answer.plan.findings if one.code == "split-factor-too-large"], path.read_text()
+
+    assert not findings(1)[0]
+    (finding,), text = findings(8)
+    best = stored["choices"]["split_factor"]["value"]
+    assert text.splitlines()[finding.span.line - 1].strip() == f'"value": {8 * best},'
+    assert (finding.severity, finding.fix.partition(":")[0]) == ("warning", f"use {best}")
