@@ -45,7 +45,7 @@ def assess_resolved(
         codes = _A_FORKS_OWN if launch.build.version == UNLISTED else ("unknown-flag",)
         findings = [doubted(finding) if finding.code in codes else finding for finding in findings]
     predictable = verdict_of(findings) != "fails" and not model.not_understood
-    if advised and predictable:
+    if advised and predictable and all(finding.code != "unknown-value" for finding in findings):
         findings += [finding for group in engine.advice for finding in group.run(case)]
     speed = engine.speed(server, load) if predictable else None
     return Assessment(workload=load, memory=memory, speed=speed, findings=by_severity(findings))

@@ -85,7 +85,14 @@ def requests_queue(case: Case[Server]) -> Iterator[Problem]:
         message = f"{at_once} of the {load.concurrency} requests can have {load.context:,} tokens at once"
         fix = f"-np {load.concurrency} -c {load.concurrency * load.context} serves all, where there is memory for it"
         slots = remedy(flag("--parallel", load.concurrency), flag("--ctx-size", load.concurrency * load.context))
-        yield Problem("warning", message, fix, server.settings.span("parallel", "ctx-size"), remedies=(slots,))
+        yield Problem(
+            "warning",
+            message,
+            fix,
+            server.settings.span("parallel", "ctx-size"),
+            uncertain=bool(server.settings.doubts),
+            remedies=(slots,),
+        )
 
 
 @check
@@ -104,7 +111,13 @@ def thin_margin(case: Case[Server]) -> Iterator[Problem]:
                 f"and a long prompt is assumed to need {show_bytes(needed)}"
             )
             settings = case.server.settings
-            yield Problem("warning", message, f"lower {settings.context_flag} a little", settings.span("ctx-size"))
+            yield Problem(
+                "warning",
+                message,
+                f"lower {settings.context_flag} a little",
+                settings.span("ctx-size"),
+                bool(settings.doubts),
+            )
 
 
 @check
@@ -155,7 +168,7 @@ def context_cut_to_fit(case: Case[Server]) -> Iterator[Problem]:
 
     Source: llama.cpp's common/fit.cpp.
     """
-    if wanted := case.server.fitted_from:
+    if (wanted := case.server.fitted_from) and not case.server.settings.doubts:
         message = f"--fit will cut the context from {wanted:,} tokens to about {case.server.cells:,}"
         yield Problem("note", message, "set -c, so that it does not move with the free memory")
 
@@ -176,7 +189,8 @@ def layers_on_host(case: Case[Server]) -> Iterator[Problem]:
             fix = f"the {server.backend} build is shown no GPU: check --device and the *_VISIBLE_DEVICES variables"
         else:
             fix = f"use -ngl {len(server.places)}, with a shorter context or smaller weights if they do not fit"
-        yield Problem("warning", message, fix, server.settings.span("gpu-layers", "ctx-size"))
+        span, unsure = server.settings.span("gpu-layers", "ctx-size"), server.settings.stands_in("gpu-layers")
+        yield Problem("warning", message, fix, span, unsure)
 
 
 @check
@@ -197,8 +211,9 @@ def experts_on_host(case: Case[Server]) -> Iterator[Problem]:
     )
     if hosted:
         message = f"{show_bytes(hosted)} of {'experts' if case.model.experts else 'weights'} will run on the CPU"
-        span = server.settings.span("n-cpu-moe", "cpu-moe", "override-tensor", "n-cpu-ffn", "ctx-size")
-        yield Problem("warning", message, "use smaller weights or more cards, if decoding is too slow", span)
+        keys = ("n-cpu-moe", "cpu-moe", "override-tensor", "n-cpu-ffn")
+        span, unsure = server.settings.span(*keys, "ctx-size"), server.settings.stands_in(*keys)
+        yield Problem("warning", message, "use smaller weights or more cards, if decoding is too slow", span, unsure)
 
 
 @check
@@ -285,7 +300,7 @@ def budget_rests_on_hip(case: Case[Server]) -> Iterator[Problem]:
     placed = any(map(settings.word, ("gpu-layers", "cpu-moe", "n-cpu-moe", "override-tensor")))
     spilled = server.traits.fits and not placed and bool(None in server.places or server.host_experts)
     discrete = any(not device.gpu.integrated for device in server.devices)
-    if server.backend == "rocm" and discrete and (server.fitted_from or spilled):
+    if server.backend == "rocm" and discrete and (server.fitted_from or spilled) and not settings.doubts:
         message = f"--fit sizes the {'offload' if spilled else 'context'} by hipMemGetInfo, which may be 1 GiB off"
         fix = "set -c and -ngl yourself: `gpu-advisor recommend` gives them"
         yield Problem("note", message, fix, settings.span("fit", "fit-target"))

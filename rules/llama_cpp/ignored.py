@@ -37,7 +37,8 @@ def ignored_flag(case: Case[Server]) -> Iterator[Problem]:
     for key, why, severity, fix, change in idle:
         if setting := settings.last(key):
             remedies = (remedy(change or flag(f"--{key}", None)),)
-            yield Problem(severity, f"{setting.spelling} {why}", fix, setting.value.span, remedies=remedies)
+            unsure = severity == "warning" and bool(settings.doubts)
+            yield Problem(severity, f"{setting.spelling} {why}", fix, setting.value.span, unsure, remedies)
 
 
 def _caches(server: Server) -> Iterator[Idle]:

@@ -11,6 +11,12 @@ from gpu_advisor.rules.llama_cpp.values import leading_integer, rules_on
 from gpu_advisor.rules.llama_cpp.versions import RELEASES
 
 ON, OFF, AUTO = ("on", "enabled", "true", "1"), ("off", "disabled", "false", "0"), ("auto", "-1")
+_SIZING = re.compile(
+    r"ctx-size|u?batch-size|parallel|flash-attn|cache-type-.|(no-)?kv-.*|swa-full|device|gpu-layers|split-mode|main-gpu"
+    r"|tensor-split|override-.*|.*cpu-(moe|ffn)|fit.*|rope-(scal|freq-scale).*|yarn-orig-ctx|load-mode|mlock|mmap|rpc"
+    r"|spec-(type|draft-(model|hf|n-max|ngl|type-.|device|ctx-size))|mmproj.*|lora(-scaled)?|n-(prompt|gen|depth)|pg"
+)
+"""The settings on which a verdict can rest."""
 
 
 class Setting(NamedTuple):
@@ -165,6 +171,15 @@ class Settings:
 
     def switch(self, key: str, default: bool) -> bool:
         return self.choice(key, (*ON, *OFF), "on" if default else "off") in ON
+
+    @property
+    def doubts(self) -> list[Word]:
+        """The unknown words that could change the verdict."""
+        return [*self.unknown_words, *(use.value for key, use in self.unknown.items() if _SIZING.fullmatch(key))]
+
+    def stands_in(self, *keys: str) -> bool:
+        """Whether a default decides what an unknown word might, as none of these is given."""
+        return bool(self.doubts) and not any(map(self.last, keys))
 
     @property
     def context_flag(self) -> str:

@@ -52,12 +52,6 @@ _ACCUMULATES = re.compile(
     r".*override-(tensor|kv)|lora.*|control-vector(-scaled)?|.*cpu-moe|n-cpu-ffn|spec-type|spec-draft-replace|api-key.*"
     r"|logit-bias|reverse-prompt|dry-sequence-breaker|alias|tags|image|chat-template-kwargs|rpc|ple|.*cpu-(mask|range).*"
 )
-_SIZING = re.compile(
-    r"ctx-size|u?batch-size|parallel|flash-attn|cache-type-.|(no-)?kv-.*|swa-full|device|gpu-layers|split-mode|main-gpu"
-    r"|tensor-split|override-.*|.*cpu-(moe|ffn)|fit.*|rope-(scal|freq-scale).*|yarn-orig-ctx|load-mode|mlock|mmap|rpc"
-    r"|spec-(type|draft-(model|hf|n-max|ngl|type-.|device|ctx-size))|mmproj.*|lora(-scaled)?|n-(prompt|gen|depth)|pg"
-)
-"""The settings on which a verdict can rest."""
 _ON_IF_SET = ("GGML_CUDA_ENABLE_UNIFIED_MEMORY", "GGML_CUDA_NO_PINNED", "GGML_CUDA_DISABLE_GRAPHS", "GGML_CUDA_P2P")
 
 
@@ -374,8 +368,6 @@ def unknown_value(case: Case[Server]) -> Iterator[Problem]:
 
     Source: the user's own file. Nothing in it is ever run.
     """
-    settings = case.server.settings
-    sizing = [setting.value for key, setting in settings.unknown.items() if _SIZING.fullmatch(key)]
-    for word in (*settings.unknown_words, *sizing):
+    for word in case.server.settings.doubts:
         message = f"the value of {word.text} is not known here"
         yield Problem("warning", message, "write the value itself, or give it a default", word.span, uncertain=True)

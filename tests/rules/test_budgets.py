@@ -1,10 +1,14 @@
 """Figures that a verdict should not rest on, and a plan's split factor."""
 
 import json
+from dataclasses import replace
 
 from gpu_advisor import api
+from gpu_advisor.kernels.decode.space import untuned
+from gpu_advisor.kernels.decode.tuning import Trial, Tuning
 from gpu_advisor.kernels.sizes import GIB, MIB
 from gpu_advisor.probes.profile import Accounting
+from gpu_advisor.rules.choices import decode_shape
 from support.advice import codes, recommend, validate
 
 
@@ -53,3 +57,24 @@ def test_a_plans_split_factor_is_held_against_the_card(tmp_path):
     best = stored["choices"]["split_factor"]["value"]
     assert text.splitlines()[finding.span.line - 1].strip() == f'"value": {8 * best},'
     assert (finding.severity, finding.fix.partition(":")[0]) == ("warning", f"use {best}")
+
+
+def test_where_split_factors_were_timed_their_times_decide():
+    plan = recommend("llama-3.1-8b", "RTX 4090", context=32768)
+    (device,), shape = plan.profile.devices, decode_shape(plan.model, plan.workload, plan.choices.kv_dtype.value, 1)
+    config = untuned(shape, device.gpu, device.rate_values)
+    times = {1: 217.8e-6, 2: 124.1e-6, 4: 86.3e-6, 6: 87e-6, 8: 111.9e-6}
+    trials = tuple(Trial(replace(config, splits=splits), seconds, 0, 0) for splits, seconds in times.items())
+    timed = device.model_copy(update={"tunings": (Tuning(shape, shape.length, trials[:1], trials),)})
+
+    def messages(splits):
+        choice = plan.choices.split_factor.model_copy(update={"value": splits})
+        update = {
+            "profile": plan.profile.model_copy(update={"devices": (timed,)}),
+            "choices": plan.choices.model_copy(update={"split_factor": choice}),
+        }
+        findings = api.validate_plan(plan.model_copy(update=update)).findings
+        return [finding.message for finding in findings if finding.code == "split-factor-too-large"]
+
+    assert not messages(2) + messages(4) + messages(6)
+    assert "111.9 us in 8 parts, and 86.3 us in 4" in messages(8)[0]
