@@ -11,7 +11,7 @@ from gpu_advisor.rules.llama_cpp import attention, fit, placement
 from gpu_advisor.rules.llama_cpp.blocks import is_quantised
 from gpu_advisor.rules.llama_cpp.flags import BENCH, COMPLETION, spelling
 from gpu_advisor.rules.llama_cpp.memory import LOAD_MARGIN, headroom
-from gpu_advisor.rules.llama_cpp.refusals import UNQUANTISED, flash_on
+from gpu_advisor.rules.llama_cpp.remedies import UNQUANTISED, flash_on
 from gpu_advisor.rules.llama_cpp.resolve import BATCH
 from gpu_advisor.rules.llama_cpp.server import CELL_MULTIPLE, Server
 from gpu_advisor.rules.llama_cpp.speed import decode_kernel, describe_attention, speed

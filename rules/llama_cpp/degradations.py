@@ -9,7 +9,7 @@ from gpu_advisor.rules.engine import Case, Checks, Problem
 from gpu_advisor.rules.llama_cpp import attention
 from gpu_advisor.rules.llama_cpp.flags import BENCH, SERVER, spelling
 from gpu_advisor.rules.llama_cpp.memory import LOAD_MARGIN, PROMPT_CACHE_MIB, headroom, holdings
-from gpu_advisor.rules.llama_cpp.refusals import UNQUANTISED, alike_caches
+from gpu_advisor.rules.llama_cpp.remedies import UNQUANTISED, alike_caches
 from gpu_advisor.rules.llama_cpp.server import Server
 from gpu_advisor.rules.llama_cpp.settings import OFF
 from gpu_advisor.rules.llama_cpp.speed import speed

@@ -10,6 +10,7 @@ from gpu_advisor.rules.engine import Case, Checks, Problem
 from gpu_advisor.rules.llama_cpp import attention, memory
 from gpu_advisor.rules.llama_cpp.blocks import is_quantised
 from gpu_advisor.rules.llama_cpp.flags import BENCH, CLI, SERVER
+from gpu_advisor.rules.llama_cpp.remedies import UNQUANTISED, alike_caches, cache_of, flash_on
 from gpu_advisor.rules.llama_cpp.resolve import batches, kv_types, listener
 from gpu_advisor.rules.llama_cpp.server import Server
 from gpu_advisor.rules.llama_cpp.settings import OFF
@@ -17,7 +18,7 @@ from gpu_advisor.rules.llama_cpp.values import meant_integer
 from gpu_advisor.rules.llama_cpp.versions import architecture, seen
 from gpu_advisor.rules.model import Attention
 from gpu_advisor.rules.network import is_loopback
-from gpu_advisor.rules.proposals import Proposal, Remedy, flag, remedy, variable
+from gpu_advisor.rules.proposals import Remedy, flag, remedy, variable
 
 check: Checks[Server] = Checks()
 
@@ -44,25 +45,6 @@ def _error(server: Server, trait: str, message: str, fix: str, keys: tuple[str, 
     unsure = trait in server.traits.unsure
     message += f" (this changed at about {server.settings.version.name})" if unsure else ""
     return Problem("warning" if unsure else "error", message, fix, server.settings.span(*keys), unsure, remedies)
-
-
-def flash_on(server: Server) -> Proposal:
-    return flag("--flash-attn", 1 if server.settings.program == BENCH else "on" if server.traits.automatic else True)
-
-
-def cache_of(kind: str) -> tuple[Proposal, Proposal]:
-    return flag("--cache-type-k", kind), flag("--cache-type-v", kind)
-
-
-def alike_caches(server: Server) -> tuple[Remedy, ...]:
-    """K and V of one type that every build has a kernel for, no lossier than the finer of the two where that fits."""
-    finer = "f16" if not all(map(is_quantised, (server.k_type, server.v_type))) else "q8_0"
-    coarser = remedy(*cache_of("q8_0"), gives_up="a little accuracy, as K and V are both rounded to 8 bits")
-    return (UNQUANTISED, coarser) if finer == "f16" else (remedy(*cache_of("q8_0"), gives_up=_SMALLER), UNQUANTISED)
-
-
-_SMALLER = "the smaller cache"
-UNQUANTISED = remedy(*cache_of("f16"), gives_up=_SMALLER)
 
 
 @check
@@ -145,13 +127,12 @@ def kv_type_unsupported(case: Case[Server]) -> Iterator[Problem]:
     if any(shape.latent for shape in shapes) or case.model.architecture == "deepseek4":
         if server.k_type != server.v_type and not server.traits.surely("latent_mixed_types"):
             message = f"{case.model.name}'s latent attention needs K and V of one type, not {_types(server)}"
-            yield _error(server, "latent_mixed_types", message, _SAME_TYPE, keys, *alike_caches(server))
+            yield _error(
+                server, "latent_mixed_types", message, "give -ctk and -ctv the same type", keys, *alike_caches(server)
+            )
         elif server.k_type == "f8_e4m3":
             message, span = f"{case.model.name}'s latent attention has no fp8 cache", settings.span(*keys)
             yield Problem("error", message, "use q8_0", span, remedies=(remedy(*cache_of("q8_0")),))
-
-
-_SAME_TYPE = "give -ctk and -ctv the same type"
 
 
 def _types(server: Server) -> str:
@@ -172,7 +153,9 @@ def kv_type_needs_flash_attention(case: Case[Server]) -> Iterator[Problem]:
         if not one or not is_quantised(one.v_type):
             continue
         message, mode = f"a {one.v_type} V cache needs flash attention", server.settings.text("flash-attn")
-        plain = UNQUANTISED if one is server else remedy(flag("--cache-type-v-draft", "f16"), gives_up=_SMALLER)
+        plain = (
+            UNQUANTISED if one is server else remedy(flag("--cache-type-v-draft", "f16"), gives_up=UNQUANTISED.gives_up)
+        )
         span = server.settings.span("flash-attn", key)
         if not architecture(one.model.architecture).flash:
             message += f", which llama.cpp turns off for {one.model.architecture}"

@@ -52,7 +52,7 @@ MISTAKES = [  # the command, its options, the verdict, the code, the word at fau
     ("LLAMA_ARG_CTX_SIZE=32k llama-server", {}, "degraded", "number-cut-short", "32k", "SIZE=32768"),
     ("llama-server -c 4096 --ctx-size 8192", {}, "degraded", "repeated-flag", "4096", "server --ctx-size 8192"),
     ("LLAMA_ARG_N_CTX=4096 llama-server", {}, "degraded", "ignored-variable", "4096", "LLAMA_ARG_CTX_SIZE=4096"),
-    ("LLAMA_ARG_SEED=7 llama-server", {}, "degraded", "ignored-variable", "7", "llama-server"),
+    ("LLAMA_ARG_SEED=7 llama-server", {}, "degraded", "ignored-variable", "7", "--seed 7"),
     ("LLAMA_ARG_METRICS=1 llama-server", {}, "degraded", "ignored-variable", "1", "LLAMA_ARG_ENDPOINT_METRICS=1"),
     ("LLAMA_ARG_JINJA=1 llama-bench", {}, "degraded", "ignored-variable", "1", "llama-bench"),
     ("LLAMA_ARG_NO_WEBUI=0 llama-server", {"version": "b9222"}, "degraded", "switch-read-as-on", "0", "llama-server"),
