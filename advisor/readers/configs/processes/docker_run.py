@@ -203,7 +203,7 @@ class _Run:
             inside = fields.get("target") or fields.get("destination") or fields.get("dst", "")
             pairs.append((fields.get("source") or fields.get("src", ""), inside, fields.get("type") == "bind"))
         for outside, inside, bound in pairs:
-            if inside and "\0" not in inside:
+            if inside and UNKNOWN not in inside:
                 yield Mount(inside, self.outer.here(Text.plain(outside), self.source.folder) if bound else None)
 
     def _setting(self, read: Callable[[str], Value | None], *names: str, example: str = "") -> Given[Value] | None:
@@ -230,7 +230,7 @@ class _Run:
             startup_s=self._startup(),
             host_network=self._setting("host".__eq__, "--net", "--network"),
             published=tuple(
-                Word(port.replace("\0", "?"), text.span, text.known) for text, port in ports if port is not None
+                Word(port.replace(UNKNOWN, "?"), text.span, text.known) for text, port in ports if port is not None
             ),
         )
 

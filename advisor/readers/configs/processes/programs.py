@@ -1,11 +1,12 @@
 """Tells whether some words start an engine, even where its path is only known to a running script."""
 
+import itertools
 import re
 from collections.abc import Sequence
 from dataclasses import replace
 
 from gpu_advisor.readers.configs.processes.process import place_of, program_name
-from gpu_advisor.readers.configs.text import Text
+from gpu_advisor.readers.configs.text import UNKNOWN, Text
 from gpu_advisor.rules.engines import ENGINES, engine_named, program_of
 from gpu_advisor.rules.launch import Launch
 
@@ -16,7 +17,7 @@ _LLAMA_FLAGS = {"-ngl", "--n-gpu-layers", "--gpu-layers", "--ctx-size"}
 
 def may_be(word: Text, name: str) -> bool:
     """By its last part, or else by how that is written: $LLAMA_SERVER, $(which vllm)."""
-    if "\0" not in (last := program_name(word)):
+    if UNKNOWN not in (last := program_name(word)):
         return last == name
     written = " ".join(run.expression + " " + run.hint for run in word.runs).lower().replace("_", "-")
     return bool(re.search(rf"(?<![a-z]){re.escape(name)}(?![a-z])", written))
@@ -25,23 +26,30 @@ def may_be(word: Text, name: str) -> bool:
 def started_by(words: Sequence[Text]) -> tuple[Text, ...] | None:
     """The engine's command, if they are one."""
     first, *rest = words
-    given = {word.chars for word in rest}
-    if "\0" in program_name(first):
-        names = [name for name in _NAMES if may_be(first, name)]
-        names += ["python"] + ["llama-server"] * bool(given & _LLAMA_FLAGS and "--port" in given and _is_flag(rest[0]))
-        found = (started_by([_named(first, name), *rest]) for name in names)
-        return next(filter(None, found), None)
+    if UNKNOWN in program_name(first):
+        return next(filter(None, (started_by([_named(first, name), *rest]) for name in _guesses(first, rest))), None)
     if not first.known:
         first = _named(first, program_name(first))
     if re.fullmatch(r"python[0-9.]*|py", program_name(first)):
-        rest = rest[next((i for i, word in enumerate(rest) if not re.fullmatch(r"-[uOBEIsPq]+", word.chars)), 0) :]
-        if rest[:1] and rest[0].chars == "-c":
+        rest = list(itertools.dropwhile(lambda word: re.fullmatch(r"-[uOBEIsPq]+", word.chars), rest))
+        if rest and rest[0].chars == "-c":
             return _written_for_strata(rest[1:])
         if rest and program_name(rest[0]) in _NAMES.keys() - {"python"}:  # python venv/bin/vllm serve
             first, *rest = rest
     program = program_of([word.chars[-256:] for word in (first, *rest[:3])])
-    asks = [word.chars for word in rest[len((program or "").split()) - 1 :]]
-    return (first, *rest) if program and not (asks and set(asks) <= _ONLY_PRINTS) else None
+    asks = {word.chars for word in rest[len((program or "").split()) - 1 :]}
+    return (first, *rest) if program and not (asks and asks <= _ONLY_PRINTS) else None
+
+
+def _guesses(program: Text, arguments: Sequence[Text]) -> list[str]:
+    given = {word.chars for word in arguments}
+    takes_gguf = given & _LLAMA_FLAGS or any(word.endswith(".gguf") for word in given)
+    serves = ("--port" in given or may_be(program, "server")) and arguments and arguments[0].chars.startswith("-")
+    return [
+        *(name for name in _NAMES if may_be(program, name)),
+        "python",
+        *["llama-server"] * bool(takes_gguf and serves),
+    ]
 
 
 def names_its_model(launch: Launch) -> bool:
@@ -49,10 +57,6 @@ def names_its_model(launch: Launch) -> bool:
     model_of = engine_named(launch.engine).model_of
     bare = replace(launch, argv=launch.argv[: len(launch.program.split())], env={})
     return model_of(launch) != model_of(bare)
-
-
-def _is_flag(word: Text) -> bool:
-    return word.chars.startswith("-")
 
 
 def _named(word: Text, name: str) -> Text:

@@ -14,6 +14,7 @@ _SPACES, _INVISIBLE = "\u00a0\u2002-\u200a\u202f\u3000", "\u200b\u2060\ufeff"
 _QUOTES = {"\u201c": "\u201d", "\u201d": "\u201d", "\u201e": "\u201c", "\u2018": "\u2019", "\u2019": "\u2019"}
 _FLAG = re.compile(rf"[-{_HYPHENS}{_DASHES}]{{1,2}}(?=[A-Za-z])([\w.{_HYPHENS}{_DASHES}-]*)(?==|\Z)")
 _OPENING = re.compile(rf"(?:-[\w.-]+=)?([{''.join(_QUOTES)}])")
+_MOST_QUOTED = 32
 _SHORT_NAMES = re.compile(r"(?!rm|ipc|env|fit|net|rpc)[a-z]{1,3}|ngld|ct[kv]d|nkvo|n?cmoe|cram|devd|fit[tc]", re.I)
 """An en dash stands for one hyphen before these, and for two before any other."""
 
@@ -37,35 +38,38 @@ def _spaces(words: Sequence[Text], found: list[Finding]) -> Iterator[Text]:
         for gap in () if in_a_sentence else re.finditer(rf"[{_SPACES}{_INVISIBLE}]+", word.chars):
             place, plain = word[gap.start() : gap.end()], " " * bool(re.search(f"[{_SPACES}]", gap[0]))
             message = f"this is U+{ord(gap[0][0]):04X}, which does not part words"
-            found.append(_slip(place, message, "type a plain space", (place.verbatim(), plain)))
+            found.append(_slip(place, message, "type a plain space", *_retyped([place], plain)))
             yield from [word[position : gap.start()]] * (gap.start() > position)
             position = gap.end()
         yield from [word] if not position else [word[position:]] * (position < len(word.chars))
 
 
 def _quotes(words: Sequence[Text], found: list[Finding]) -> Iterator[Text]:
-    index = 0
-    while index < len(words):
-        word, index = words[index], index + 1
-        opening = _OPENING.match(word.chars)
-        ends = (end for end in range(index, min(index + 32, len(words)) + 1) if opening)
-        end = (
-            next((end for end in ends if words[end - 1].chars[1:].endswith(_QUOTES[opening[1]])), None)
-            if opening
-            else None
-        )
-        if not opening or end is None:
+    left = list(reversed(words))
+    while left:
+        word = left.pop()
+        opening = None if " " in word.chars else _OPENING.match(word.chars)
+        if not opening:
             yield word
             continue
-        whole = Text.joined([word, *(part for more in words[index:end] for part in (Text.plain(" "), more))])
-        first, last = whole[opening.start(1) : opening.end()], whole[-1:]
+        near = [word[opening.end() :], *left[: -_MOST_QUOTED - 1 : -1]]
+        count = next((n for n, text in enumerate(near) if text.chars.endswith(_QUOTES[opening[1]])), None)
+        if count is None:
+            yield word
+            continue
+        whole = Text.joined([word, *(part for _ in range(count) for part in (Text.plain(" "), left.pop()))])
+        marks = whole[opening.start(1) : opening.end()], whole[-1:]
         plain = "'" if opening[1] in "\u2018\u2019" else '"'
+        edits = _retyped(marks, plain) or [(mark.verbatim(), "") for mark in marks if not count]
         message = "these quotes are typographic, so they quote nothing, and the server gets them"
-        found.append(
-            _slip(first, message, f"type {plain} for both", (first.verbatim(), plain), (last.verbatim(), plain))
-        )
+        found.append(_slip(marks[0], message, f"type {plain} for both", *edits))
         yield Text.joined([whole[: opening.start(1)], whole[opening.end() : -1]])
-        index = end
+
+
+def _retyped(marks: Sequence[Text], plain: str) -> list[tuple[Text, str]]:
+    """Nothing inside real quotes, where the plain character would be no syntax either."""
+    bare = all(run.quote("a b") != "a b" for mark in marks for run in mark.runs)
+    return [(mark.verbatim(), plain) for mark in marks if bare]
 
 
 def _dashes(word: Text, found: list[Finding]) -> Text:

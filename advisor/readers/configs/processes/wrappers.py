@@ -12,7 +12,7 @@ from gpu_advisor.readers.configs.processes.options import Option, options_of
 from gpu_advisor.readers.configs.processes.process import Barrier, Process, Slot, assigned, place_of
 from gpu_advisor.readers.configs.processes.programs import may_be, started_by
 from gpu_advisor.readers.configs.source import Source
-from gpu_advisor.readers.configs.text import Text
+from gpu_advisor.readers.configs.text import UNKNOWN, Text
 
 _MOST_WRAPPERS = 16
 _RUNTIMES = ("docker", "podman", "nerdctl", "nvidia-docker")
@@ -52,7 +52,7 @@ def unwrapped(process: Process, source: Source) -> Process:
             from gpu_advisor.readers.configs.processes.docker_run import contained  # most commands need no image table
 
             process = contained(process, source)
-        elif first.chars == "\0" and len(rest) > 1:  # as in $SUDO or $NUMA
+        elif first.chars == UNKNOWN and len(rest) > 1:  # as in $SUDO or $NUMA
             process = replace(process, words=tuple(rest))
         else:
             break
@@ -94,7 +94,7 @@ def _through(process: Process, name: str) -> Process:
 
 def _sets(word: Text) -> bool:
     """As NAME=VALUE does, or $(cat .env)."""
-    return bool(assigned(word) or (word.chars == "\0" and re.match(r"(\$\(|`)(cat|grep|xargs|<)", word.shown)))
+    return bool(assigned(word) or (word.chars == UNKNOWN and re.match(r"(\$\(|`)(cat|grep|xargs|<)", word.shown)))
 
 
 def _behind_sudo(process: Process, name: str, lists: Sequence[str]) -> Process:

@@ -60,9 +60,7 @@ def _runs(script: Text, source: Source, budget: Budget, *, for_windows: bool = F
     parsed: dict[tuple[Run, ...], Block] = {}
     for attempt in range(_MOST_GUARDS + 1):
         reading = Reading(source, budget, Outside(set(required)), parsed=parsed)
-        shell = Shell(reading, Process(home=Path.home().as_posix(), inherits=True), for_windows=for_windows)
-        shell.run_file(script, os.path.normpath((source.path or Path("script")).absolute()))
-        yield shell
+        yield (shell := _run(script, reading, {}, for_windows=for_windows))
         if not (asked := [name for name in reading.outside.asked if name not in required]):
             break
         required.update(asked[-1:] if attempt < _MOST_GUARDS - 1 else asked)
@@ -72,9 +70,15 @@ def _runs(script: Text, source: Source, budget: Budget, *, for_windows: bool = F
     yield shell
 
 
-def variables(source: Source) -> Mapping[str, Text]:
+def _run(script: Text, reading: Reading, env: Mapping[str, Text], *, for_windows: bool = False) -> Shell:
+    shell = Shell(reading, Process(env=env, home=Path.home().as_posix(), inherits=True), for_windows=for_windows)
+    shell.run_file(script, os.path.normpath((reading.source.path or Path("script")).absolute()))
+    return shell
+
+
+def variables(source: Source, given: Mapping[str, Text] | None = None) -> Mapping[str, Text]:
     """Those that a file of assignments leaves set, exported or not."""
-    shell = next(_runs(Text.at(source), source, Budget(source.name)))
+    shell = _run(Text.at(source), Reading(source, Budget(source.name)), given or {})
     held = shell.state.scalars(exported=False) | shell.state.scalars(exported=True) if shell.alive else {}
     return {name: value for name, value in held.items() if value.assignment}
 

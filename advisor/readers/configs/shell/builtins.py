@@ -12,7 +12,7 @@ from gpu_advisor.readers.configs.shell.flow import Flow
 from gpu_advisor.readers.configs.shell.state import ARGUMENTS, OUTPUT, Variable, array
 from gpu_advisor.readers.configs.shell.tokens import ASSIGNMENT, Token
 from gpu_advisor.readers.configs.shell.words import Literal, Parts
-from gpu_advisor.readers.configs.text import Text
+from gpu_advisor.readers.configs.text import UNKNOWN, Text
 
 Builtin = Callable[[Flow, str, Sequence[Text]], bool | None]
 """Gives its status."""
@@ -205,7 +205,7 @@ def _stop(shell: Flow, name: str, words: Sequence[Text]) -> bool | None:
 def _absolute(shell: Flow, path: Text) -> Text:
     base = shell.state.value("PWD") or Text.unknown("$PWD")
     whole = posixpath.join(base.chars, path.chars)
-    return Text.unknown("$PWD") if "\0" in whole else Text.plain(posixpath.normpath(whole))
+    return Text.unknown("$PWD") if UNKNOWN in whole else Text.plain(posixpath.normpath(whole))
 
 
 @_builtin("cd", "pushd", "popd")

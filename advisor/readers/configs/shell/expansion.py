@@ -22,7 +22,7 @@ from gpu_advisor.readers.configs.shell.words import (
     Substitution,
     in_double_quotes,
 )
-from gpu_advisor.readers.configs.text import Text
+from gpu_advisor.readers.configs.text import UNKNOWN, Text
 
 
 @dataclass
@@ -57,7 +57,7 @@ def _whole(texts: Sequence[Text]) -> Text:
 def is_empty(text: Text) -> bool | None:
     """What may come from outside counts as not given."""
     runs = [run for run in text.runs if run.chars and not run.optional]
-    return not runs if all(not run.expression for run in runs) else False if text.chars.strip("\0") else None
+    return not runs if all(not run.expression for run in runs) else False if text.chars.strip(UNKNOWN) else None
 
 
 @dataclass(frozen=True)
@@ -113,7 +113,7 @@ class Expander:
     def _braces(self, parts: Parts) -> Iterator[Parts]:
         """a{b,c} and {1..4}. Expansions and quoted stretches stand as one character each."""
         bare = [isinstance(part, Literal) and not part.quoted for part in parts]
-        outline = "".join(part.text.chars if plain else "\0" for part, plain in zip(parts, bare, strict=True))
+        outline = "".join(part.text.chars if plain else "?" for part, plain in zip(parts, bare, strict=True))
         found = re.search(r"\{(?:(-?[0-9]{1,9})\.\.(-?[0-9]{1,9})|([^{},]*+,[^{}]*+))\}", outline)
         if not found:
             yield parts

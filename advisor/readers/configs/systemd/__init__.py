@@ -14,7 +14,7 @@ from gpu_advisor.readers.configs.source import Source
 from gpu_advisor.readers.configs.systemd.commands import commands_of
 from gpu_advisor.readers.configs.systemd.syntax import Entry, quoted
 from gpu_advisor.readers.configs.systemd.unit import Unit
-from gpu_advisor.readers.configs.text import Text
+from gpu_advisor.readers.configs.text import UNKNOWN, Text
 from gpu_advisor.rules.assessment import Finding
 from gpu_advisor.rules.launch import Enclosure, Given
 
@@ -142,7 +142,7 @@ def _folder(unit: Unit) -> str | None:
     if not (setting := unit.last("WorkingDirectory")):
         return None
     path = unit.specified(setting[setting.chars.startswith("-") :])
-    if not path.chars.startswith(("/", "\0")) and path.chars != "~" and not setting.chars.startswith("-"):
+    if not path.chars.startswith(("/", UNKNOWN)) and path.chars != "~" and not setting.chars.startswith("-"):
         unit.refuses(path, "this path is not absolute", "write it from / or %h, with no quotes")
     return unit.home if path.chars == "~" else path.chars if path.known else None
 

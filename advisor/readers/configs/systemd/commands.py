@@ -9,7 +9,7 @@ from gpu_advisor.readers.configs.processes.process import SHELLS, program_name
 from gpu_advisor.readers.configs.shell.tokens import JSON
 from gpu_advisor.readers.configs.systemd import syntax
 from gpu_advisor.readers.configs.systemd.unit import Unit
-from gpu_advisor.readers.configs.text import Text
+from gpu_advisor.readers.configs.text import UNKNOWN, Text
 from gpu_advisor.rules.assessment import Finding
 
 _PREFIXES = re.compile(r"[-@:+!|]*")
@@ -111,7 +111,7 @@ def _check_program(program: Text, unit: Unit) -> None:
         unit.refuses(
             program, "the program cannot come from a variable", "write its path, or put /usr/bin/env before it"
         )
-    elif "/" in program.chars and not program.chars.startswith(("/", "\0")):
+    elif "/" in program.chars and not program.chars.startswith(("/", UNKNOWN)):
         unit.refuses(program, "the program's path is not absolute", "write it from /, whatever WorkingDirectory= says")
 
 
