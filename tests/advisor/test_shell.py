@@ -110,6 +110,7 @@ def test_nothing_is_executed(tmp_path):
         ('"$DIR/bin/llama-server" -m a', "llama-server"),
         ("$(which llama-server) -m a", "llama-server"),
         ("if probe; then B=a/llama-server; else B=b/llama-server; fi; $B -m a", "llama-server"),
+        ("$SERVER -m a.gguf", "llama-server"),
         ("$SUDO $VLLM_BIN serve a", "vllm serve"),
         ("$PY -u -m sglang.launch_server --model-path a", "python -m sglang.launch_server"),
         ("sudo -u ollama -E numactl -N 0 --interleave=all ollama serve", "ollama serve"),
@@ -132,6 +133,8 @@ def test_the_server_is_found_behind_its_wrappers(command, program):
         ("S a; S b", ["a", "b"]),
         ("S a & wait; S b & kill $!; S c", ["a", "b", "c"]),
         ("for m in a b; do nohup S $m | tee log & done; wait; S c", ["ab", "c"]),
+        ("S a & ps x | xargs kill; S b & sudo pkill llama; S c & kill -0 $!; S d", ["a", "b", "cd"]),
+        ("id=$(D x a); docker stop $id; D y b", ["a", "b"]),
         ("if probe; then S a & else S b & fi", ["a", "b"]),
         ("S a & case $1 in x) S b;; y) S c;; esac", ["ab", "c"]),
         ("up() { S $1 & }; up a; (up b); sh -c 'S c &'; S d", ["abcd"]),
@@ -224,6 +227,11 @@ def test_a_value_that_lacks_its_quotes_gets_them(bash, value):
         assert arguments(script) == ["--x", value, "-b", "2"]
 
 
+@pytest.mark.parametrize("model", ["-m $MODEL", "--jinja"])
+def test_a_command_that_is_cut_after_its_model_still_starts(model):
+    assert [finding.severity for finding in findings(f"llama-server {model}\n  -c 1")] == ["warning"]
+
+
 def test_a_variable_that_never_reaches_the_server_is_reported(bash):
     script = "LLAMA_ARG_A=1\nLLAMA_ARG_PORT=80\nOTHER=1\nllama-server --port $LLAMA_ARG_PORT"
     assert [finding.code for finding in findings(script)] == ["variable-not-exported"]
@@ -286,6 +294,17 @@ def test_an_edit_keeps_the_layout(before, flag, value, after):
 def test_a_pasted_command_is_read_as_its_own_shell_would(text, model):
     assert arguments(text, "pasted") == ["-m", model, "-c", "1"]
     assert not findings(text, "pasted")
+
+
+def test_a_pasted_prompt_text_is_neither_windows_nor_a_placeholder():
+    assert arguments('llama-cli -p "Q:\\nA:" -r "<s>" -ot a\\.b', "pasted") == [
+        "-p",
+        "Q:\\nA:",
+        "-r",
+        "<s>",
+        "-ot",
+        "a.b",
+    ]
 
 
 @pytest.mark.parametrize("script", ["x 'a", 'x "a', "x $(a", "x ${a", "x `a", "if a; then b", "a; fi", "A=(1", "a &&"])

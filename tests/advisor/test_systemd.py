@@ -141,7 +141,7 @@ def test_ollamas_override_has_no_command():
     [
         (f"{START} -m a \\ \n -c 1", "space-after-backslash", "error", f"{START} -m a \\\n -c 1"),
         (f"{START} -m a\n# b\n -c 1", "command-cut-short", "warning", f"{START} -m a \\\n# b\n -c 1"),
-        (f"{START} \\\n\n --model=a", "command-cut-short", "error", f"{START} \\\n --model=a"),
+        (f"{START} \\\n\n --model a", "command-cut-short", "error", f"{START} \\\n --model a"),
         (f"{START} -m a >log 2>&1 &", "shell-syntax-in-unit", "error", f"{START} -m a"),
         (f"{START} -m a # big", "shell-syntax-in-unit", "error", f"{START} -m a"),
         (f"{START} -m ~/a", "shell-syntax-in-unit", "error", f"{START} -m %h/a"),

@@ -108,6 +108,10 @@ def with_edits(finding: Finding, steps: Sequence[Sequence[Replacement]]) -> Find
     return finding.model_copy(update={"remedies": (remedy(*proposals),)}) if steps and all(steps) else finding
 
 
+def as_errors(findings: Sequence[Finding]) -> list[Finding]:
+    return [finding.model_copy(update={"severity": "error"}) for finding in findings]
+
+
 def not_read(place: Text) -> Finding:
     message = "the variables that this gives cannot be read here"
     fix = "put the file in its place, or write the server's variables in the config"

@@ -20,7 +20,7 @@ _COMMAND_START = re.compile(r"(?:(?<![^\n;&])|\bthen |\bdo |\belse )[ \t]*\Z")
 def lost_variables(process: Process, launch: Launch, is_read: Callable[[str], bool]) -> Iterator[Finding]:
     """One that the script reads itself is taken to be the script's own, unless it picks the cards."""
     prefixes = (*engine_named(launch.engine).variables, *_LIBRARIES)
-    outside = [barrier.exported | barrier.unexported for barrier in process.barriers]  # type: ignore[operator]
+    outside = [held for barrier in process.barriers for held in (barrier.exported, barrier.unexported)]
     values = {name: value for held in (*outside, process.unexported) for name, value in held.items()}
     for name, value in values.items():
         picks_cards = name.endswith("_VISIBLE_DEVICES")

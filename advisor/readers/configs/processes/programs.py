@@ -52,11 +52,14 @@ def _guesses(program: Text, arguments: Sequence[Text]) -> list[str]:
     ]
 
 
-def names_its_model(launch: Launch) -> bool:
-    """An engine may have one of its own to fall back on, which does not count."""
-    model_of = engine_named(launch.engine).model_of
-    bare = replace(launch, argv=launch.argv[: len(launch.program.split())], env={})
-    return model_of(launch) != model_of(bare)
+def loses_a_model(cut: Sequence[Launch], whole: Sequence[Launch]) -> bool:
+    """Whether commands that are cut short serve anything else than they would whole."""
+
+    def model(launch: Launch) -> str | None:
+        as_written = tuple(word._replace(known=True) for word in launch.argv)
+        return engine_named(launch.engine).model_of(replace(launch, argv=as_written))
+
+    return [*map(model, cut)] != [*map(model, whole)]
 
 
 def _named(word: Text, name: str) -> Text:

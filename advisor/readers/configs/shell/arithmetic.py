@@ -1,5 +1,6 @@
 """The shell's integer arithmetic. None is a number that only running the script would tell."""
 
+import functools
 import operator
 import re
 from collections.abc import Callable
@@ -98,7 +99,7 @@ class Calculator:
             symbol = self.tokens.pop()
             needed = True if level > 1 else None if left is None else bool(left) == (symbol == "&&")
             with self.budget.nested():
-                right = self._only_if(needed, lambda: self._binary(level + (symbol != "**")))  # noqa: B023
+                right = self._only_if(needed, functools.partial(self._binary, level + (symbol != "**")))
             left = int(bool(left)) if needed is False else _applied(symbol, left, right)
         return left
 

@@ -215,8 +215,8 @@ class Expander:
         self.budget.spend(len(held.items) // 4)
         if selects:
             return [*map(Text.plain, held.items)] if part.prefix == "!" else list(held.items.values())
-        key = str(int(name[:9]) - 1) if positional else "0"
-        if part.subscript is not None and (key := self.key(name, self.string(part.subscript))) is None:  # type: ignore[assignment]
+        position = str(int(name[:9]) - 1) if positional else "0"
+        if (key := position if part.subscript is None else self.key(name, self.string(part.subscript))) is None:
             return None
         if key in held.items:
             return [held.items[key]]

@@ -5,7 +5,7 @@ import contextlib
 import functools
 import itertools
 from collections.abc import Callable, Iterator, Sequence
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from gpu_advisor.readers.configs.shell import syntax
 from gpu_advisor.readers.configs.shell.budget import Budget
@@ -28,7 +28,7 @@ class Loop(NamedTuple):
 
 
 class Flow(abc.ABC):
-    def __init__(self, state: State, budget: Budget, started: list[object]) -> None:
+    def __init__(self, state: State, budget: Budget, started: list[Any]) -> None:
         self.alive: State | None = state
         self.budget, self._started = budget, started
         self.background = False

@@ -4,16 +4,16 @@ import contextlib
 import posixpath
 import re
 import shlex
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import replace
 
 from gpu_advisor.readers.configs import slips
 from gpu_advisor.readers.configs.processes.options import options_of
 from gpu_advisor.readers.configs.processes.process import SHELLS, Process, Slot
-from gpu_advisor.readers.configs.processes.programs import names_its_model, started_by
+from gpu_advisor.readers.configs.processes.programs import loses_a_model, started_by
 from gpu_advisor.readers.configs.processes.typography import mended
 from gpu_advisor.readers.configs.processes.wrappers import unwrapped
-from gpu_advisor.readers.configs.shell import builtins
+from gpu_advisor.readers.configs.shell import assignments, builtins
 from gpu_advisor.readers.configs.shell.conditions import Condition, Operand
 from gpu_advisor.readers.configs.shell.expansion import Expander
 from gpu_advisor.readers.configs.shell.flow import Flow
@@ -21,9 +21,10 @@ from gpu_advisor.readers.configs.shell.reading import Reading
 from gpu_advisor.readers.configs.shell.scripts import script_at, with_unix_lines
 from gpu_advisor.readers.configs.shell.state import ARGUMENTS, OUTPUT, State, Variable, array
 from gpu_advisor.readers.configs.shell.tokens import Token
-from gpu_advisor.readers.configs.shell.words import NAME, Unparsable
+from gpu_advisor.readers.configs.shell.words import Unparsable
 from gpu_advisor.readers.configs.text import Text
 from gpu_advisor.rules.assessment import Finding
+from gpu_advisor.rules.launch import Launch
 
 _SETS_UP_TOOLS = re.compile(r"(activate|conda\.sh|mamba\.sh|vars\.sh|set_?env\.sh|profile|\.?bashrc|\.zshrc|bin/env)$")
 """Files that are sourced for their PATH."""
@@ -47,7 +48,7 @@ class Shell(Flow):
             own["PWD"] = posixpath.join(reading.source.folder.absolute().as_posix(), process.folder or "").rstrip("/")
         variables = {name: Variable({"0": Text.plain(value)}) for name, value in own.items() if value}
         variables |= {name: Variable({"0": value}, exported=True) for name, value in process.env.items()}
-        super().__init__(State(variables), reading.budget, reading.started)  # type: ignore[arg-type]
+        super().__init__(State(variables), reading.budget, reading.started)
         self.reading, self.process, self.background = reading, process, process.detached
         self._first_folder, self._lines, self._is_inner = own["PWD"], lines, bool(lines)
         self._for_windows = for_windows
@@ -70,21 +71,27 @@ class Shell(Flow):
         with self._at(tokens):
             if cut == len(tokens):
                 self._simple(tokens, found)
-            elif all(map(builtins.assigns, tokens[:cut])):
+            elif all(map(assignments.assigns, tokens[:cut])):
                 self._simple(tokens[:cut], ())
                 self._simple(tokens[cut:], found)
             else:
                 self._cut_short(tokens, cut, found)
 
     def _cut_short(self, tokens: Sequence[Token], cut: int, found: tuple[Finding, ...]) -> None:
-        """As the shell runs it, if that still serves a model. Else as it was meant, and the slip is an error."""
-        started, count, before = self.reading.started, len(self.reading.started), self.fork()
-        self._simple(tokens[:cut], found)
-        launches = [one.launch for one in started[count:]]
-        if not launches or not all(map(names_its_model, launches)):
+        """As the shell runs it, unless that loses the server or its model. Then as it was meant, with an error."""
+        started, count, before = self.reading.started, len(self.reading.started), self.state
+
+        def launches(tokens: Sequence[Token], found: Iterable[Finding]) -> list[Launch]:
             del started[count:]
             self.alive = before
-            self._simple(tokens, tuple(slip.model_copy(update={"severity": "error"}) for slip in found))
+            self.alive = self.fork()
+            self._simple(tokens, tuple(found))
+            return [one.launch for one in started[count:]]
+
+        meant = launches(tokens, ())
+        reached = [slip for token in tokens[:cut] for slip in token.slips]
+        if loses_a_model(launches(tokens[:cut], (*reached, *(s for s in found if s.severity == "warning"))), meant):
+            launches(tokens, slips.as_errors(found))
 
     @contextlib.contextmanager
     def _at(self, tokens: Sequence[Token]) -> Iterator[None]:
@@ -106,21 +113,21 @@ class Shell(Flow):
             self.state.variables.update({name: held} if held else {})
 
     def _simple(self, written: Sequence[Token], found: tuple[Finding, ...]) -> None:
-        tokens = self._without_spaces([token for token in written if token.kind != "redirection"])
-        count = next((index for index, token in enumerate(tokens) if not builtins.assigns(token)), len(tokens))
+        tokens = assignments.without_spaces([token for token in written if token.kind != "redirection"], self.reading)
+        count = next((index for index, token in enumerate(tokens) if not assignments.assigns(token)), len(tokens))
         first = tokens[count] if count < len(tokens) else None
         if not first:
             self.state.status = True
             for token in tokens:
-                builtins.assign(self, token)
+                assignments.assign(self, token)
         elif first.kind == "arithmetic":
             self.state.status = builtins.BUILTINS["let"](self, "let", [self.expand.string(first.parts)])
         elif first.kind == "test":
             self._test_command(first.inner, extended=True)
         elif first.text.chars in ("[", "test"):
             self._test_command(tokens[count + 1 : -1 if first.text.chars == "[" else None], extended=False)
-        elif first.text.chars in builtins.DECLARATIONS:
-            for word in builtins.declare(self, tokens[count:], self._hidden[-1] if self._hidden else None):
+        elif first.text.chars in assignments.DECLARATIONS:
+            for word in assignments.declare(self, tokens[count:], self._hidden[-1] if self._hidden else None):
                 self._export_output(word)
             self.state.status = True
         else:
@@ -142,26 +149,9 @@ class Shell(Flow):
             for token in settings:
                 name = re.split(r"[=+[]", token.text.chars)[0]
                 hidden.setdefault(name, self.state.variables.get(name))
-                builtins.assign(self, token)
+                assignments.assign(self, token)
                 self.state.variables[name] = self.state.variables[name]._replace(exported=True)
             self._invoke(words, (*settings, *tokens)[0].text.requoted(shlex.quote), found)
-
-    def _without_spaces(self, tokens: list[Token]) -> list[Token]:
-        """For NAME = VALUE."""
-        at = int(len(tokens) > 2 and tokens[0].text.chars in builtins.DECLARATIONS)
-        if len(tokens) - at not in (2, 3) or not tokens[at + 1].text.chars.startswith("="):
-            return tokens
-        name, equals, *value = pieces = tokens[at:]
-        if not re.fullmatch(NAME, name.text.chars) or name.text.chars in (*builtins.BUILTINS, *self.functions):
-            return tokens
-        if bool(value) != (equals.text.chars == "=") or not self.reading.reads(name.text.chars):
-            return tokens
-        whole = Text.joined(token.text for token in pieces)
-        message = f"the space makes {name.text.chars} a command, so nothing is set"
-        around = Text.joined([name.text[-1:], equals.text[:1], *(token.text[:1] for token in value)])
-        fix, edit = "leave no space around the =", (around, around.chars)
-        self.reading.findings.append(slips.slip("space-in-assignment", "error", equals.text[:1], message, fix, edit))
-        return [*tokens[:at], Token("word", whole, tuple(part for token in pieces for part in token.parts))]
 
     def _test_command(self, tokens: Sequence[Token], *, extended: bool) -> None:
         expand, operands = self.expand, list[Operand]()
@@ -237,7 +227,7 @@ class Shell(Flow):
         state.status = None
         state.variables[OUTPUT] = Variable({"0": Text.unknown(process.program)})
         if process.words and (words := started_by(process.words)):
-            new = f"{self.reading.source.name}:{self._lines[:1]}:{len(self.reading.started)}"
+            new = f"{len(self.reading.started)} at {words[0].span}"
             group = state.running or (new if process.detached else None)
             self.reading.add(replace(process, words=words), group, self._lines)
             state.running = group if process.detached or self.reading.is_client(words) else None
@@ -245,7 +235,7 @@ class Shell(Flow):
             self._inner_shell(process)
         else:
             self.reading.note(process if process.words else outer)
-            if self.reading.stops_a_container(outer.words):
+            if self.reading.stops_servers(outer.words):
                 state.running = None
 
     def _inner_shell(self, process: Process) -> None:

@@ -8,7 +8,10 @@ from gpu_advisor.readers.configs.text import Text
 _USERS_PROMPT = r"(?:\([\w.-]{1,40}\) )?(?:\[?[\w.-]{1,40}@[^\n$#%]{1,120}[$#%]|[$%\u276f\u279c])"
 _WINDOWS_PROMPT = r"(?:PS )?[A-Za-z]:\\[^\n>]{0,200}>|PS>"
 _PROMPT = re.compile(rf"^[ \t]{{0,8}}(?:{_USERS_PROMPT} +|(?:{_WINDOWS_PROMPT}) *|!(?=[\w./]))", re.MULTILINE)
-_WINDOWS = re.compile(r"(?<![\w'])[A-Za-z]:\\\w|(?<!\S)\.\.?\\\w|\w\\[\w.-]+\.exe\b| [\^`]\n|^@echo off", re.I | re.M)
+_WINDOWS = re.compile(
+    r"(?<![\w'])[A-Za-z]:\\[^\"'\n]{0,200}?(\.gguf|\.exe|:/|>)|(?<!\S)\.\.?\\\w|\w\\[\w.-]+\.exe\b| [\^`]\n|^@echo off",
+    re.I | re.M,
+)
 _TRANSLATIONS = (
     (r"^[ \t]*(?:@?rem\b|::|@?echo\b|title\b|pause\b|[gs]etlocal\b|chcp\b).*", ""),
     (r"^[ \t]*(?:& |call |start (?:\"[^\"\n]*\" )?(?:/\w+ )*)", ""),
@@ -36,7 +39,7 @@ def readings(text: Text) -> Iterator[Text]:
     """The likeliest first. A # is a comment's, unless it must be root's prompt for there to be a command."""
     text = text.substituted(r"(?m)^[ \t]*```.*", _to(""))
     text = text.substituted(r"(?<=[\\^`]\n)>>? ?", _to(""))
-    text = text.substituted(r"(?<![<\w])<[\w./-](?:[\w./ -]{0,60}[\w./-])?>", lambda gap, at: Text.unknown(gap[0], at))
+    text = text.substituted(r"(?<=[\s=/])<[\w./-](?:[\w./ -]{0,60}[\w./-])?>", lambda gap, at: Text.unknown(gap[0], at))
     if _PROMPT.match(text.chars.lstrip("\n")):
         yield _for_posix(_without_output(text))
     yield _for_posix(text)

@@ -23,6 +23,7 @@ from gpu_advisor.rules.engines import engine_named, engine_running, program_of
 from gpu_advisor.rules.launch import Launch, Span, Step, Word
 
 MOST_SERVERS = 64
+_KILLS = re.compile(r"p?kill|killall|kill-(session|server|window)|fuser")
 
 
 class Started(NamedTuple):
@@ -86,10 +87,15 @@ class Reading:
     def is_client(self, words: Sequence[Text]) -> bool:
         return program_of([word.chars for word in words[:2]]) == "ollama run"
 
-    def stops_a_container(self, words: Sequence[Text]) -> bool:
+    def stops_servers(self, words: Sequence[Text]) -> bool:
         """Scripts often remove a container just before they start it, which stops no other."""
         given = {word.shown for word in words}
-        return bool(given & {"stop", "rm", "kill"} and given & {one.process.name for one in self.started})
+        if "wait" in [word.chars for word in words[:1]] or (
+            any(map(_KILLS.fullmatch, given)) and not given & {"-0", "docker", "podman"}
+        ):
+            return True
+        named = given & {one.process.name for one in self.started} or not all(word.known for word in words)
+        return bool(given & {"docker", "podman"} and given & {"stop", "rm", "kill"} and named)
 
     def note_modelfile(self, lines: Sequence[Text]) -> None:
         for line in lines:

@@ -8,7 +8,7 @@ from dataclasses import replace
 from gpu_advisor.readers.configs import docker_units, shell, slips
 from gpu_advisor.readers.configs.config import Config
 from gpu_advisor.readers.configs.processes.process import Limit, Process, Slot, program_name
-from gpu_advisor.readers.configs.processes.programs import names_its_model, started_by
+from gpu_advisor.readers.configs.processes.programs import loses_a_model, started_by
 from gpu_advisor.readers.configs.shell.budget import Budget
 from gpu_advisor.readers.configs.source import Source
 from gpu_advisor.readers.configs.systemd.commands import commands_of
@@ -53,16 +53,18 @@ _TIME = r"([0-9]{1,12}(?:\.[0-9]{1,9})?) ?(us|ms|[smhdw]|)[a-z]{0,6} ?"
 
 
 def read(source: Source) -> Config:
-    budget = Budget(source.name)
-    unit = Unit(source, budget)
-    cut = [(entry, *_lost_lines(entry, unit)) for entry in unit.every("ExecStart")]
-    found = [finding for _, _, findings in cut for finding in findings]
-    if not any(finding.severity == "error" for finding in found):
-        config = _config(unit, [entry for entry, _, _ in cut], found)
-        if not found or (config.servers and all(names_its_model(server.launch) for server in config.servers)):
-            return config
-    errors = [finding.model_copy(update={"severity": "error"}) for finding in found]
-    return _config(Unit(source, budget), [entry._replace(value=meant) for entry, meant, _ in cut], errors)
+    """A command that is cut short is read so, unless that loses its model or leaves a stray backslash."""
+    unit = Unit(source, budget := Budget(source.name))
+    starts = unit.every("ExecStart")
+    whole = [_lost_lines(entry, unit) for entry in starts]
+    found = [finding for _, findings in whole for finding in findings]
+    config = _config(unit, starts, found)
+    if not found:
+        return config
+    joined = [entry._replace(value=value) for entry, (value, _) in zip(starts, whole, strict=True)]
+    meant = _config(Unit(source, budget), joined, slips.as_errors(found))
+    cut, wanted = ([server.launch for server in one.servers] for one in (config, meant))
+    return meant if loses_a_model(cut, wanted) or any(finding.severity == "error" for finding in found) else config
 
 
 def _lost_lines(start: Entry, unit: Unit) -> tuple[Text, list[Finding]]:
