@@ -59,7 +59,7 @@ class Sizing:
         for place, share in shares.items():
             member = _member(trial, place)
             found = {card: max(share.get(card, 0), held.available_bytes) for card, held in member.holdings.items()}
-            resizer = Resizer(member.with_free(share), roomier=member.with_free(found).profile)
+            resizer = Resizer(member.within(share), roomier=member.with_free(found).profile)
             trial = self._alone(trial, Fault(place, shared), resizer) or trial
         return trial if trial.badness < state.badness else None
 

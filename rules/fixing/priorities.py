@@ -65,10 +65,13 @@ def worth_fixing(findings: Sequence[Finding]) -> list[Finding]:
 def remedies_for(finding: Finding, launch: Launch, subject: Subject | None) -> Iterator[Remedy]:
     """Its own; and for a flag that is refused, to do without it."""
     yield from (_without_defaults(each, subject) if subject else each for each in finding.remedies)
-    if finding.severity == "error" and not finding.logged and _REFUSED_FLAG.fullmatch(finding.code):
-        use = use_at(launch, finding.span)
-        if use and use.is_flag and not _NEVER_DROPPED.search(use.name):
-            yield remedy(dropped(use.words[0]), gives_up=f"what {use.name} would do")
+    use = use_at(launch, finding.span)
+    if finding.logged or not use or not use.is_flag or _NEVER_DROPPED.search(use.name):
+        return
+    if finding.code == "number-cut-short" and Settings(launch).word("flag", use.name) != use.words[-1]:
+        yield remedy(dropped(use.words[0]))  # a later use overrides it
+    elif finding.severity == "error" and _REFUSED_FLAG.fullmatch(finding.code):
+        yield remedy(dropped(use.words[0]), gives_up=f"what {use.name} would do")
 
 
 def _without_defaults(whole: Remedy, subject: Subject) -> Remedy:

@@ -169,11 +169,14 @@ class Resizer:
         knobs = self._grafter.engine.knobs
         if not (self._roomier and knobs.shares_free_memory):
             return values
-        pairs = zip(self._subject.profile.devices, self._roomier.devices, strict=True)
+        option = self._weigh(fit, values)
+        used = {(held.name, held.index) for held in option.assessment.memory.devices}
         ratio = min(
-            (own.vram.free_bytes - _context(own)) / max(1, real.vram.free_bytes - _context(real)) for own, real in pairs
+            (own.vram.free_bytes - _context(own)) / max(1, real.vram.free_bytes - _context(real))
+            for own, real in zip(self._subject.profile.devices, self._roomier.devices, strict=True)
+            if (own.gpu.name, own.index) in used
         )
-        share = f"{int(100 * ratio * knobs.share(self._weigh(fit, values).server)) / 100}"
+        share = f"{int(1000 * ratio * knobs.share(option.server)) / 1000}"
         return self._grafter.possible({**values, **{knob: share for knob in knobs.sizing if knob.role == "share"}})
 
 

@@ -9,12 +9,13 @@ from gpu_advisor.kernels.sizes import MIB
 from gpu_advisor.probes.profile import Profile
 from gpu_advisor.rules.assess import assess
 from gpu_advisor.rules.assessment import DeviceMemory
+from gpu_advisor.rules.engines import engine_named
 from gpu_advisor.rules.fixing.graft import Subject
 from gpu_advisor.rules.groups import Card
 
 _MARGIN = 768 * MIB
 """Assumed: what a server's own checks want left for a full load, and for rounding its share."""
-_LEAST_CACHE = 512 * MIB
+_LEAST_CACHE, _LEAST_BUFFERS = 512 * MIB, 1024 * MIB
 
 
 class Member(NamedTuple):
@@ -29,6 +30,14 @@ class Member(NamedTuple):
             for card in self.holdings
         }
         return self.with_free({card: held.available_bytes - errors[card] for card, held in self.holdings.items()})
+
+    def within(self, share: Mapping[Card, int]) -> Subject:
+        """One flag sets a pool's share of all its cards, so the least of them holds for any that it could use."""
+        subject = self.with_free(share)
+        if not any(knob.role == "share" for knob in engine_named(subject.launch.engine).knobs.sizing):
+            return subject
+        devices = tuple(card.with_free(min(card.vram.free_bytes, *share.values())) for card in subject.profile.devices)
+        return replace(subject, profile=subject.profile.model_copy(update={"devices": devices}))
 
     def with_free(self, free: Mapping[Card, int]) -> Subject:
         """As if these cards had so much free."""
@@ -69,8 +78,9 @@ def shared_out(members: Sequence[Member], machine: Profile) -> Sharing | None:
         wanted = min(1, alone.workload.context * alone.workload.concurrency / max(1, alone.memory.kv_tokens))
         for card, held in zip(member.holdings, alone.memory.devices, strict=False):
             pool = held.kv_bytes + held.recurrent_bytes
-            fixed, cache = held.total_bytes - pool + 2 * held.error_bytes + _MARGIN, int(pool * wanted)
-            needs[card].append(_Need(place, fixed, cache, pool - cache, subject.asks_context))
+            buffers = max(0, held.compute_bytes - _LEAST_BUFFERS)  # which a smaller batch gives back
+            fixed, cache = held.total_bytes - pool - buffers + 2 * held.error_bytes + _MARGIN, int(pool * wanted)
+            needs[card].append(_Need(place, fixed, cache + buffers, pool - cache, subject.asks_context))
     sharing = Sharing([{card: whole[card] for card in member.holdings} for member in members], lossless=True)
     for card, own in needs.items():
         if len(own) == 1:

@@ -112,6 +112,13 @@ def test_a_server_that_fills_the_card_makes_room_for_the_next(first, second):
     assert not re.search("accuracy|context|speed", costs(fix))
 
 
+@pytest.mark.parametrize("cards", ["1", "2"])
+def test_it_does_so_where_they_share_one_card_of_two(cards):
+    text = f"vllm serve a -tp {cards} --port 1 &\nCUDA_VISIBLE_DEVICES=0 llama-server -m b -c 8192 -ngl 99 --port 2\n"
+    fix = fixed(text, "2x L40S", "qwen3-4b")
+    assert (fix.before.verdict, fix.verdict, set(settings(fix))) == ("fails", "ok", {"--gpu-memory-utilization"})
+
+
 def test_servers_that_are_each_too_large_both_give_way():
     fix = fixed(f"{LONG} --port 1 &\n{LONG} --port 2\n", "RTX 3090", SMALL)
     assert (fix.verdict, len({step.server for step in fix.steps})) == ("ok", 2)
