@@ -1,7 +1,5 @@
 """What `explain` prints: the rules' explanations, and those of the findings that reading a file gives."""
 
-from importlib.util import find_spec
-
 from gpu_advisor.readers.configs import FORMATS, comments
 from gpu_advisor.rules import assess, groups
 from gpu_advisor.rules.logs import diagnosis
@@ -14,7 +12,7 @@ def explanations() -> dict[str, str]:
         diagnosis,
         comments,
         models,
-        *(kind.reader for kind in FORMATS if find_spec(f"gpu_advisor.readers.configs.{kind.module}")),
+        *(kind.reader for kind in FORMATS),
     )
     own = {code: text for owner in owners for code, text in getattr(owner, "EXPLANATIONS", {}).items()}
     return dict(sorted((own | assess.explanations()).items()))

@@ -149,6 +149,20 @@ def test_a_recipe(tmp_path):
     assert files.text() == expected.replace("--monokernel", "'--monokernel --kv-cache-dtype fp8'")
 
 
+def test_a_recipe_builds_on_another(tmp_path):
+    files = Files(tmp_path, {"b.env": 'source "$RDSE_RECIPES/a.env"\nMAXLEN=4096\n', "a.env": RECIPE})
+    assert [files.flag(name)[1].text for name in ("--max-model-len", "--tensor-parallel-size")] == ["4096", "2"]
+
+
+def test_the_launchers_arguments_beat_the_environment_which_beats_the_recipe(tmp_path):
+    script = "TP=4 SEQS=2 bash ./serve_rdna.sh RECIPE=a MODEL=a/b TP=8"
+    files = Files(tmp_path, {"run.sh": script, "recipes/a.env": RECIPE})
+    names = ("--model", "--tensor-parallel-size", "--max-num-seqs", "--max-model-len")
+    assert [files.flag(name)[1].text for name in names] == ["a/b", "8", "2", "8192"]
+    assert files.edit(SetFlag(names[1], ("1",), files.flag(names[1]))).text() == script.replace("8", "1")
+    assert Files(tmp_path, {"run.sh": script.replace("=a ", "=b ")}).codes == ["file-not-read"]
+
+
 @pytest.mark.parametrize("line", ["KV=auto", "ATTN=flash", "FEATURES=fast", "MIN_MAXLEN=9000", "PCI_BUSES='0a 0a'"])
 def test_what_the_launcher_refuses(tmp_path, line):
     assert Files(tmp_path, {"a.env": RECIPE + line}).codes == ["config-refused"]

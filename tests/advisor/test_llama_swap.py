@@ -1,3 +1,4 @@
+import cProfile
 import itertools
 import random
 
@@ -119,3 +120,14 @@ def test_a_windows_path_keeps_its_backslashes(tmp_path):
         tmp_path, {"config.yaml": "models:\n  a:\n    cmd: C:\\l\\llama-server.exe -m D:\\a.gguf --port ${PORT}"}
     )
     assert files.arguments[1] == "D:\\a.gguf"
+
+
+def test_the_work_of_reading_grows_with_the_models_and_no_faster(tmp_path):
+    def calls(count):
+        with cProfile.Profile() as profile:
+            files = with_models(tmp_path, [f"m{number}" for number in range(count)], "macros: {a: b}")
+        assert len(files.servers) == count
+        return sum(entry.callcount for entry in profile.getstats())
+
+    calls(1)  # the imports
+    assert calls(500) < 11 * calls(50)

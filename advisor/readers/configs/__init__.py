@@ -32,6 +32,7 @@ _RECIPE = r"^(?:SERVE_ENTRY|MAXLEN|MAXBAT|KV)=(?![\s\S]*^[^#\n]*(?:vllm[ .](?:se
 FORMATS = (
     _SHELL,
     Format("shell", r"\A\s*+(?:#.*\s*+)*+(?:\$ |[\w./-]*(?:llama-\w+|vllm|docker|python3?) [\w\\-])"),
+    Format("documents", r"^(apiVersion|services|models):"),  # a value of these may hold any of the next
     Format("systemd", r"^[ \t]*(\[Service\]|ExecStart=|Environment=)", ("*.service",)),
     Format("modelfile", r"^(?i:FROM)[ \t]+\S", ("Modelfile*", "*.modelfile")),
     Format("recipe", _RECIPE),

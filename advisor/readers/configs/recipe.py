@@ -3,11 +3,14 @@
 import json
 import re
 import shlex
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import replace
+from pathlib import Path
 
-from gpu_advisor.readers.configs import faults, shell
+from gpu_advisor.readers.configs import faults, shell, slips
 from gpu_advisor.readers.configs.config import Config, Replacement, Server
 from gpu_advisor.readers.configs.lines import line_after, whole_line
+from gpu_advisor.readers.configs.processes.process import assigned
 from gpu_advisor.readers.configs.source import Source
 from gpu_advisor.readers.configs.text import Text
 from gpu_advisor.rules.assessment import Finding
@@ -78,13 +81,31 @@ _USUAL_SHARE = "0.9"
 
 
 def read(source: Source) -> Config:
-    recipe = Recipe(source, shell.variables(source))
-    return Config((recipe.server(),))
+    return Config((Recipe(source, _values_of(source, {}), {}).server(),))
+
+
+def launched(words: Sequence[Text], env: Mapping[str, Text], source: Source, script: Path | None) -> Server:
+    """For `serve_rdna.sh RECIPE=name KEY=value ...`. Its arguments beat the environment, which beats the recipe."""
+    given = {**env, **dict(filter(None, map(assigned, words[1:])))}
+    name = given.get("RECIPE") or words[0]
+    file = source.include(script.parent / "recipes" / f"{name.chars}.env") if script and name.known else None
+    server = Recipe(file or source, _values_of(file, given) if file else {}, given).server()
+    if file:
+        return server
+    argv = (*server.launch.argv, Word("$RECIPE", name.span, known=False))
+    return replace(
+        server, launch=replace(server.launch, argv=argv), findings=(slips.not_read(name),), editor=lambda _: None
+    )
+
+
+def _values_of(file: Source, given: Mapping[str, Text]) -> Mapping[str, Text]:
+    return shell.variables(file, {**given, "RDSE_RECIPES": Text.plain(".")})
 
 
 class Recipe:
-    def __init__(self, source: Source, values: Mapping[str, Text]) -> None:
-        self._source, self._values = source, values
+    def __init__(self, source: Source, values: Mapping[str, Text], given: Mapping[str, Text]) -> None:
+        """What the launcher is `given` beats the recipe's own values."""
+        self._source, self._values, self._given = source, {**values, **given}, given
 
     def _name(self, key: str) -> str:
         names = (key, *_OTHER_NAMES.get(key, ()))
@@ -217,6 +238,13 @@ class Recipe:
     def _set(self, key: str, value: str | None) -> list[Replacement] | None:
         """A key that comes from a recipe which this one builds on is set again here."""
         name, source = self._name(key), self._source
+        if name in self._given:
+            run = self._given[name].extent
+            return (
+                [Replacement(run.source.span(run.start, run.end), run.quote(value))]
+                if run and run.source and value
+                else None
+            )
         lines = list(
             re.finditer(rf"""^[ \t]*(?:export +)?{name}=((?:"[^"]*"|'[^']*'|[^\s"';])*)""", source.text, re.MULTILINE)
         )

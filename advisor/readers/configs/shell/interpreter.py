@@ -244,6 +244,9 @@ class Shell(Flow):
             options, words = [], process.words
         if not words:
             return
+        if words[0].chars.endswith("serve_rdna.sh"):
+            self.reading.add_recipe(replace(process, words=tuple(words)), self.state.running, self._lines)
+            return
         inner = Shell(self.reading, process, self._lines or (range(1, 2),))
         inner.state.running = self.state.running
         with self.budget.nested():

@@ -23,6 +23,7 @@ from gpu_advisor.rules.engines import engine_named, engine_running, program_of
 from gpu_advisor.rules.launch import Launch, Span, Step, Word
 
 MOST_SERVERS = 64
+_RECIPE_STEPS = 1000
 _KILLS = re.compile(r"p?kill|killall|kill-(session|server|window)|fuser")
 
 
@@ -48,6 +49,7 @@ class Reading:
     """Scripts that are not on this machine's disk, by their path."""
     parsed: dict[tuple[Run, ...], Block] = field(default_factory=dict)
     started: list[Started] = field(default_factory=list)
+    recipes: list[Server] = field(default_factory=list)
     findings: list[Finding] = field(default_factory=list)
     of_words: list[Finding] = field(default_factory=list)
     """About an array's words. They count for the servers that get those."""
@@ -71,6 +73,17 @@ class Reading:
             self.started.append(Started(process, launch, group, lines))
         if len(self.started) > MOST_SERVERS:
             raise AdvisorError(f"{self.source.name} starts over {MOST_SERVERS} servers: give only some of them")
+
+    def add_recipe(self, process: Process, group: str | None, lines: tuple[range, ...]) -> None:
+        """vllm-rdna's launcher is known by its keys, and need not be read."""
+        from gpu_advisor.readers.configs import recipe
+
+        self.budget.spend(_RECIPE_STEPS)
+        script = process.here(process.words[0], self.source.folder)
+        server = recipe.launched(process.words, process.env, self.source, script)
+        launch = replace(server.launch, enclosure=process.enclosure)
+        own = replace(server, launch=launch, group=group, folder=process.folder, mounts=process.mounts)
+        self.recipes.append(replace(own, lines=lines[0] if lines else range(1, 2), inherits=process.inherits))
 
     def note(self, process: Process) -> None:
         """A command that is no server may still bear on one."""
@@ -145,4 +158,4 @@ class Reading:
                 editor=CommandEditor(self.source, process, launch, alone=len(started) == 1),
             )
             servers.append(server)
-        return Config(tuple(servers), tuple(dict.fromkeys(self.findings)))
+        return Config((*servers, *self.recipes), tuple(dict.fromkeys(self.findings)))
