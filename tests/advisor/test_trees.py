@@ -85,12 +85,13 @@ def test_anchors_and_merge_keys():
         (f"a: &a {'x' * 100_000}\nb: [{'*a, ' * 50}]", "aliases expand"),
         ("a: " + "[" * 100_000, f"over {MAX_DEPTH} deep"),
         ("a0: &a0 []\n" + "".join(f"a{n + 1}: &a{n + 1} [*a{n}]\n" for n in range(200)), f"over {MAX_DEPTH} deep"),
+        ("a: 1\n---\n" * 2001, "over 2,000 documents"),
         ("a: &a [*a]", "a.yaml:1:8: this alias"),
         ("a: 1\n\tb: 2", "a.yaml:2:1: this is not YAML"),
         ("a: \x01", "does not allow"),
     ],
-    ids=range(8),
+    ids=range(9),
 )
 def test_what_is_refused(text, why):
     with pytest.raises(AdvisorError, match=why):
-        root_of(text)
+        list(documents(Source("a.yaml", text)))

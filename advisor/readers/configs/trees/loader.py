@@ -13,6 +13,7 @@ from gpu_advisor.readers.configs.source import Source
 from gpu_advisor.readers.configs.trees.node import Entry, Node, refusal
 
 MAX_DEPTH = 100
+MAX_DOCUMENTS = 2000
 MAX_VALUES = 100_000
 """In a file, with its aliases expanded."""
 MAX_REPEATED = 2_000_000
@@ -48,7 +49,10 @@ class _Open:
 
 def documents(source: Source) -> Iterator[Document]:
     try:
-        yield from _Composer(source).documents()
+        for number, document in enumerate(_Composer(source).documents()):
+            if number == MAX_DOCUMENTS:
+                raise AdvisorError(f"{source.name} holds over {MAX_DOCUMENTS:,} documents: {_WAY_OUT}")
+            yield document
     except yaml.MarkedYAMLError as error:
         offset = error.problem_mark.index if error.problem_mark else 0
         why = f"this is not YAML ({error.problem}): check its indentation and quotes"
