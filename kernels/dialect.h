@@ -3,15 +3,21 @@
 typedef unsigned char u8;
 typedef unsigned short u16;
 typedef unsigned int u32;
+#if defined(__OPENCL_VERSION__) && (defined(__x86_64__) || defined(__aarch64__))
+#define UNROLL  // a CPU keeps no array in registers, and takes ten times as long to compile the unrolled barriers
+#else
 #define UNROLL _Pragma("unroll")
+#endif
 
 #ifdef __OPENCL_VERSION__
 
 typedef ulong u64;
 #define KERNEL(threads) __kernel __attribute__((reqd_work_group_size(threads, 1, 1))) void
-#define DEVICE static inline
+#define RESIDENT_KERNEL(threads, groups) KERNEL(threads)
+#define DEVICE static inline __attribute__((always_inline))  // PoCL crashes on a call that takes a SHARED pointer
 #define GLOBAL __global
 #define SHARED __local
+#define LOCAL __local  // of a pointer to what is SHARED
 #define THREAD ((int)get_local_id(0))
 #define GROUP_X ((int)get_group_id(0))
 #define GROUP_Y ((int)get_group_id(1))
@@ -21,7 +27,12 @@ typedef ulong u64;
 #define GROUPS_Z ((int)get_num_groups(2))
 #define SYNC() barrier(CLK_LOCAL_MEM_FENCE)
 #define fmaxf fmax
+#define fminf fmin
 #define fmaf fma
+#define fabsf fabs
+#define sqrtf sqrt
+#define rsqrtf rsqrt
+#define atomicAdd atomic_add
 #define float_from_bits as_float
 #define bits_from_float as_uint
 DEVICE float fast_exp2(float x) { return native_exp2(x); }
@@ -31,7 +42,7 @@ DEVICE float widen(u16 bits) { return vload_half(0, (const __private half*)&bits
 DEVICE u16 narrow(float x) { u16 bits; vstore_half_rte(x, 0, (__private half*)&bits); return bits; }
 
 // The x of thread THREAD ^ mask, for a mask under 32. All threads must call it. OpenCL 1.2 has no sub-groups, so a
-// kernel that exchanges declares the room for it first.
+// kernel that exchanges declares the room for it first, and hands it to a function as `exchange_room`.
 #define EXCHANGE_ROOM(threads) __local float exchange_room[threads]
 #define EXCHANGE(x, mask) exchange_through(exchange_room, x, mask)
 DEVICE float exchange_through(__local float* room, float x, int mask) {
@@ -48,6 +59,7 @@ typedef unsigned long long u64;
 #define DEVICE __device__ inline __attribute__((always_inline))
 #define GLOBAL
 #define SHARED __shared__
+#define LOCAL
 #define THREAD ((int)threadIdx.x)
 #define GROUP_X ((int)blockIdx.x)
 #define GROUP_Y ((int)blockIdx.y)
@@ -58,9 +70,10 @@ typedef unsigned long long u64;
 #define SYNC() __syncthreads()
 #define float_from_bits __uint_as_float
 #define bits_from_float __float_as_uint
-#define EXCHANGE_ROOM(threads)
+#define EXCHANGE_ROOM(threads) float* const exchange_room = 0
 
 #ifdef __HIP__
+#define RESIDENT_KERNEL(threads, groups) KERNEL(threads)
 #if __has_builtin(__builtin_amdgcn_exp2f)
 DEVICE float fast_exp2(float x) { return __builtin_amdgcn_exp2f(x); }
 DEVICE float fast_log2(float x) { return __builtin_amdgcn_logf(x); }
@@ -73,6 +86,8 @@ DEVICE float widen(u16 bits) { return __builtin_bit_cast(_Float16, bits); }
 DEVICE u16 narrow(float x) { return __builtin_bit_cast(u16, (_Float16)x); }
 #define EXCHANGE(x, mask) __shfl_xor(x, mask)
 #else
+// With few enough registers that so many work-groups share a compute unit.
+#define RESIDENT_KERNEL(threads, groups) extern "C" __global__ void __launch_bounds__(threads, groups)
 DEVICE float fast_exp2(float x) { float r; asm("ex2.approx.ftz.f32 %0,%1;" : "=f"(r) : "f"(x)); return r; }
 DEVICE float fast_log2(float x) { float r; asm("lg2.approx.ftz.f32 %0,%1;" : "=f"(r) : "f"(x)); return r; }
 DEVICE float fast_reciprocal(float x) { float r; asm("rcp.approx.ftz.f32 %0,%1;" : "=f"(r) : "f"(x)); return r; }

@@ -23,8 +23,6 @@
 // one moving window of the cache: a range of tokens for each split was up to 6 us slower on an H100.
 
 #define F32 (-1)  // Q and the output only
-#define F16 0
-#define BF16 1
 #define FP8 2  // e4m3
 #define Q8_0 3
 #define Q4_0 4
@@ -93,13 +91,6 @@ DEVICE float score_of(float dot, float scale, float cap) {
   return cap * LOG2_E - 2 * cap * LOG2_E * fast_reciprocal(growth + 1);  // cap * tanh(x / cap)
 }
 DEVICE float masked(float score, u16 bias) { return bias == F16_HIDDEN ? HIDDEN : score + widen(bias) * LOG2_E; }
-
-// To and from bf16, or f16 for any other type.
-DEVICE u16 to_half(const int type, float x) { return type == BF16 ? (u16)((bits_from_float(x) + 0x8000) >> 16) : narrow(x); }
-DEVICE float from_half(const int type, u32 pair, int upper) {
-  if (type == BF16) return float_from_bits(upper ? pair & 0xffff0000u : pair << 16);
-  return widen((u16)(upper ? pair >> 16 : pair));
-}
 
 // Partials have V's range. They are halved, because a mean of V may round to just past the largest f16.
 DEVICE u16 to_partial(float x) { return to_half(V_TYPE, x); }

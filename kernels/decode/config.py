@@ -134,7 +134,7 @@ def source(shape: DecodeShape, config: DecodeConfig) -> str:
 
 
 def _source(shape: DecodeShape, config: DecodeConfig, *, split: bool, merge: bool) -> str:
-    launch, files = geometry(shape, config), ["decode/common.cu"]
+    launch, files = geometry(shape, config), ["halves.h", "decode/common.cu"]
     numbers: dict[str, object] = {
         **{name: int(getattr(shape, name)) for name in _SHAPE_DEFINES},
         "k_type": CACHE_TYPES.index(shape.k_type),

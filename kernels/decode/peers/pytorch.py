@@ -1,6 +1,7 @@
 """The peers that take PyTorch tensors: its own flash and cuDNN attention, and FlashInfer."""
 
 import contextlib
+import functools
 import warnings
 from collections.abc import Callable, Iterator
 from typing import Any
@@ -11,6 +12,7 @@ from torch.nn.attention import SDPBackend, sdpa_kernel
 from gpu_advisor.kernels.decode.peers import Contender, UnsupportedError
 from gpu_advisor.kernels.decode.reference import Inputs
 from gpu_advisor.kernels.decode.shape import DecodeShape
+from gpu_advisor.kernels.pytorch.timing import graph_arm
 from gpu_advisor.kernels.sizes import MIB, ceil_div
 
 _LEAST_CALLS = 24
@@ -75,20 +77,5 @@ def contender(
             out = attend(q, k, v)
     except (RuntimeError, ValueError) as error:
         raise UnsupportedError(str(error).partition("\n")[0]) from error
-    graph = torch.cuda.CUDAGraph()
-    with torch.cuda.graph(graph):
-        for operands in calls:
-            attend(*operands)
-    start, stop = (torch.cuda.Event(enable_timing=True) for _ in range(2))
-
-    def arm() -> float:
-        for event in (start, stop):
-            graph.replay()
-            event.record()
-        stop.synchronize()
-        return float(start.elapsed_time(stop)) / 1e3 / len(calls)
-
-    yield Contender(arm, lambda: out.float().cpu().numpy())
-    graph.reset()
-    calls.clear()
-    torch.cuda.empty_cache()
+    with graph_arm([functools.partial(attend, *operands) for operands in calls]) as arm:
+        yield Contender(arm, lambda: out.float().cpu().numpy())
