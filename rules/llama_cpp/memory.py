@@ -61,6 +61,7 @@ def memory(server: Server) -> Memory:
         devices.append(
             DeviceMemory(
                 name=device.gpu.name,
+                index=device.index,
                 weights_bytes=round(held.weights),
                 kv_bytes=round(held.kv),
                 recurrent_bytes=round(held.recurrent),

@@ -177,6 +177,7 @@ def memory(server: Server) -> Memory:
     devices = tuple(
         DeviceMemory(
             name=card.device.gpu.name,
+            index=card.device.index,
             weights_bytes=card.dense_bytes + card.cached_bytes,
             kv_bytes=card.kv_bytes,
             recurrent_bytes=card.recurrent_bytes,
