@@ -7,7 +7,7 @@ from gpu_advisor.rules.engine import Case
 from gpu_advisor.rules.engines import ENGINES, engine_named
 from gpu_advisor.rules.launch import Launch
 from gpu_advisor.rules.model import Model
-from gpu_advisor.rules.unknowns import doubted, softened
+from gpu_advisor.rules.unknowns import UNKNOWN_CODES, doubted, seeing_all, softened
 from gpu_advisor.rules.versions import UNLISTED
 from gpu_advisor.rules.workload import Workload
 
@@ -25,7 +25,7 @@ def assess(model: Model, profile: Profile, launch: Launch, workload: Workload) -
     """The profile must have every rate: see `probes.trust`."""
 
     def assessed(launch: Launch, *, advised: bool = False) -> Assessment:
-        server = engine_named(launch.engine).resolve(model, profile, launch)
+        server = engine_named(launch.engine).resolve(model, profile, seeing_all(launch))
         return assess_resolved(model, profile, launch, server, workload, advised=advised)
 
     assessment = assessed(launch, advised=True)
@@ -45,7 +45,7 @@ def assess_resolved(
         codes = _A_FORKS_OWN if launch.build.version == UNLISTED else ("unknown-flag",)
         findings = [doubted(finding) if finding.code in codes else finding for finding in findings]
     predictable = verdict_of(findings) != "fails" and not model.not_understood
-    if advised and predictable and all(finding.code != "unknown-value" for finding in findings):
+    if advised and predictable and all(finding.code not in UNKNOWN_CODES for finding in findings):
         findings += [finding for group in engine.advice for finding in group.run(case)]
     speed = engine.speed(server, load) if predictable else None
     return Assessment(workload=load, memory=memory, speed=speed, findings=by_severity(findings))

@@ -5,6 +5,7 @@ from typing import Any
 
 from gpu_advisor.kernels.sizes import show_bytes
 from gpu_advisor.rules.engine import Case, Checks, Problem
+from gpu_advisor.rules.unknowns import unknown_visibility
 
 check: Checks[Any] = Checks()
 
@@ -72,6 +73,17 @@ def unknown_architecture(case: Case[Any]) -> Iterator[Problem]:
         counted = "only the weights are counted" if any(t.bytes for t in case.model.tensors()) else "nothing is sized"
         message = f"{reason}, so {counted}"
         yield Problem("warning", message, "start the server once, and read the sizes in its log", uncertain=True)
+
+
+@check
+def unknown_cards(case: Case[Any]) -> Iterator[Problem]:
+    """Only running the file would tell which cards a variable leaves the server, so it is taken to see them all.
+
+    Source: the *_VISIBLE_DEVICES variables of CUDA, ROCm and ggml's Vulkan back end.
+    """
+    for name, word in unknown_visibility(case.launch).items():
+        message = f"the value of {name} is not known, so every card is counted"
+        yield Problem("warning", message, "write the value itself, or give it a default", word.span, uncertain=True)
 
 
 @check

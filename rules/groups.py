@@ -15,7 +15,7 @@ from gpu_advisor.rules.engine import CARD_CODES
 from gpu_advisor.rules.engines import engine_named
 from gpu_advisor.rules.launch import Launch, Word
 from gpu_advisor.rules.model import Model
-from gpu_advisor.rules.unknowns import common, doubted
+from gpu_advisor.rules.unknowns import UNKNOWN_CODES, common, doubted
 from gpu_advisor.rules.workload import Workload
 
 EXPLANATIONS = {
@@ -28,6 +28,7 @@ EXPLANATIONS = {
     "port-taken": "Two servers that run at the same time ask for one port of the machine. The later one stops with "
     "`Address already in use` or, in a container, `port is already allocated`.\n\nSource: bind(2), EADDRINUSE.",
 }
+_UNSIZED = (*UNKNOWN_CODES, "not-modelled", "unknown-architecture")
 _MOST_NAMED = 3
 _EVERY_ADDRESS = {"", "0.0.0.0", "::", "[::]"}
 
@@ -79,8 +80,7 @@ class Group:
         profile = self._left(machine, cards)
         assessment = assess(model, profile, launch, workload)
         physical = {(seen.gpu.name, seen.index): _card(real) for seen, real in zip(profile.devices, cards, strict=True)}
-        here = (held for held in assessment.memory.devices if not held.node)
-        own = [(card, held) for held in here if (card := physical.get((held.name, held.index)))]
+        own = [(physical[held.name, held.index], held) for held in assessment.memory.devices if not held.node]
         shared = {card: self._uses[card] for card, _ in own if card in self._uses}
         findings = list(assessment.findings)
         if shared:
@@ -92,7 +92,7 @@ class Group:
             findings += [_sharing(card, use, close=close) for card, use in shared.items()]
         findings = [*_missing(machine, launch), *self._clashes(name, model, profile, launch), *findings]
         if not any(one.code in CARD_CODES and one.severity == "error" for one in findings):
-            open_ended = any(one.code in ("unknown-value", "not-modelled", "unknown-architecture") for one in findings)
+            open_ended = any(one.code in _UNSIZED for one in findings)
             for card, held in own:
                 error = held.total_bytes if open_ended else held.error_bytes
                 self._take(card, _Use([name], held.total_bytes, error, name if open_ended else None))

@@ -4,11 +4,13 @@ import re
 from collections.abc import Callable, Collection, Iterable, Sequence
 from dataclasses import replace
 
+from gpu_advisor.kernels.gpu import VISIBILITY_VARIABLES
 from gpu_advisor.rules.assessment import Finding
 from gpu_advisor.rules.launch import Launch, Span, Word
 
 Findings = Sequence[Finding]
 
+UNKNOWN_CODES = ("unknown-value", "unknown-cards")
 _REFUSED = ("unknown-flag", "invalid-value")
 _FIRM = (*_REFUSED, "container-", "entry-point-repeated", "image-for-other-gpu")
 """What the codes start with that no other value of a flag can take away."""
@@ -19,11 +21,23 @@ def doubted(finding: Finding, reason: str = "") -> Finding:
     return finding.model_copy(update={"severity": "warning", "uncertain": True, "message": finding.message + reason})
 
 
+def unknown_visibility(launch: Launch) -> dict[str, Word]:
+    """The variables that choose its cards, where their values are not known."""
+    names = (*VISIBILITY_VARIABLES, "GGML_VK_VISIBLE_DEVICES")
+    return {name: word for name, word in launch.env.items() if name in names and not word.known}
+
+
+def seeing_all(launch: Launch) -> Launch:
+    """Without those, which would read as a list of no cards."""
+    unknown = unknown_visibility(launch)
+    return replace(launch, env={name: word for name, word in launch.env.items() if name not in unknown})
+
+
 def softened(findings: Findings, launch: Launch, findings_of: Callable[[Launch], Findings]) -> list[Finding]:
     """An engine reads an unknown value as unset. An error stands only if it is the same whatever that value is."""
     errors = [one for one in findings if one.severity == "error" and not one.code.startswith(_FIRM)]
     firm = errors
-    for span in dict.fromkeys(one.span for one in findings if one.code == "unknown-value"):
+    for span in dict.fromkeys(one.span for one in findings if one.code in UNKNOWN_CODES):
         firm = _whatever_is_at(span, firm, launch, findings_of) if firm else []
     reason = ", unless a value that is not known here prevents it"
     return [doubted(one, reason) if one in errors and one not in firm else one for one in findings]

@@ -128,6 +128,15 @@ def test_servers_share_only_the_cards_that_both_see():
     assert verdicts(shares((second, 0.9), (second, 0.9), gpu="2x H100")) == ["ok", "fails"]
 
 
+def test_a_later_server_finds_what_the_earlier_leave():
+    command = "llama-server -c 8192 -ngl 99"
+    first, second = (one.plan for one in report(f"{command} &\n{command} --port 81", "2x P40", SMALL).servers)
+    assert [one.available_bytes for one in second.memory.devices] == [one.free_bytes for one in first.memory.devices]
+    assert [one.code for one in second.findings].count("shared-gpu") == 2
+    assert verdicts(report(f"{command}\n{command}", "P40", SMALL)) == ["ok", "ok"]  # one after the other
+    assert problems(report(f"{command} &\n{command}", "P40", SMALL)) == ["port-taken"]
+
+
 @pytest.mark.parametrize(
     ("ids", "found"), [((0, 1), ["ok", "ok"]), ((1, 1), ["ok", "fails"]), ((0, 2), ["ok", "fails"])]
 )
@@ -178,6 +187,9 @@ def test_a_neighbour_that_cannot_be_sized_leaves_the_fit_open():
         ("llama-server -c $(size) --bogus", "fails"),
         ("llama-server -c $(size) -ctv q8_0 -fa off", "fails"),
         ("llama-server -c 8192 -ctv q8_0 -fa off $(more)", "uncertain"),
+        ("CUDA_VISIBLE_DEVICES=$(pick) llama-server -c 8192", "uncertain"),
+        ("CUDA_VISIBLE_DEVICES=$(pick) ollama serve", "uncertain"),
+        ("CUDA_VISIBLE_DEVICES=$(pick) vllm serve m -tp 2", "uncertain"),
         ("vllm serve $(pick) --max-model-len 4096 --port $(free) --host localhost --api-key $(cat key)", "ok"),
         ("vllm serve m --max-model-len 900000 --max-num-seqs $(count)", "fails"),
         ("vllm serve m --max-model-len 900000 --hf-overrides $(cat rope)", "uncertain"),
