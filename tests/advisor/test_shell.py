@@ -43,6 +43,8 @@ def test_seeded_edits_give_bash_what_was_asked(bash):
         "llama-server -m a >log -c 1 2>&1 <<<x -b 2",
         "llama-server -m a \\\n\\\n -c 1 == ] [ { } ! if a#b",
         "true\n\\\nllama-server -m a",
+        "! { false; } && ! false | false && ! ! true && ! if true; then false; fi && llama-server a",
+        "true && ! true | true || for x in; do exit; done; for x\nin a b\ndo llama-server $x; done",
         "llama-server -m a \\\n\necho -c 1",
         "llama-server -m a \\\n  # -c 1\necho done",
         "IFS=$'\\n\\t'; A='a b'; llama-server $A",
@@ -168,6 +170,11 @@ def test_a_file_beside_the_script_is_read_and_edited(tmp_path):
         ((span, text),) = one.editor(SetFlag("-c", ("1",), one.launch.arguments))
         assert (Path(span.file).name, span.column, text) == ("my.env", 5, "1")
     assert [(f.code, f.uncertain) for f in findings(". ./absent.env; llama-server")] == [("file-not-read", True)]
+
+
+def test_a_script_that_starts_itself_again_is_read_once(tmp_path):
+    (script := tmp_path / "run.sh").write_text('[ $EUID = 0 ] || exec sudo "$0"\n. ./run.sh\nllama-server -m a')
+    assert len(read_config(Source.open(script)).servers) == 1
 
 
 def test_ollamas_clients_name_the_model_of_its_server():

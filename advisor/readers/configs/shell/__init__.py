@@ -13,7 +13,7 @@ from gpu_advisor.readers.configs.processes.process import Process
 from gpu_advisor.readers.configs.shell import pasted
 from gpu_advisor.readers.configs.shell.budget import Budget, TooMuchWork
 from gpu_advisor.readers.configs.shell.expansion import Outside
-from gpu_advisor.readers.configs.shell.interpreter import NAMES_AN_ENGINE, Shell
+from gpu_advisor.readers.configs.shell.interpreter import Shell
 from gpu_advisor.readers.configs.shell.reading import Reading
 from gpu_advisor.readers.configs.shell.scripts import without_returns
 from gpu_advisor.readers.configs.shell.syntax import Block
@@ -22,6 +22,7 @@ from gpu_advisor.readers.configs.text import Run, Text
 
 EXPLANATIONS = slips.EXPLANATIONS
 _MOST_GUARDS = 6
+_NAMES_AN_ENGINE = re.compile(r"llama|vllm|sglang|strata", re.IGNORECASE)
 
 
 def read(source: Source) -> Config:
@@ -48,7 +49,7 @@ def read(source: Source) -> Config:
 def _script(script: Text, source: Source, budget: Budget, *, for_windows: bool = False) -> Config:
     shells = _runs(script, source, budget, for_windows=for_windows)
     reading = next(shells).reading
-    if not reading.started and NAMES_AN_ENGINE.search(script.chars):
+    if not reading.started and _NAMES_AN_ENGINE.search(script.chars):
         with contextlib.suppress(TooMuchWork):
             reading = next((shell.reading for shell in shells if shell.reading.started), reading)
     return reading.config()

@@ -66,7 +66,7 @@ def _set(shell: Flow, name: str, words: Sequence[Text]) -> bool | None:
 @_builtin("shift")
 def _shift(shell: Flow, name: str, words: Sequence[Text]) -> bool | None:
     if ARGUMENTS not in shell.state.variables:
-        return None
+        return False if shell.expand.outside.lacks("$#") else None
     held, count = shell.state.values(ARGUMENTS), _count(words)
     shell.budget.spend(len(held) // 8)
     shell.state.variables[ARGUMENTS] = array(

@@ -18,7 +18,7 @@ from gpu_advisor.readers.configs.shell.conditions import Condition, Operand
 from gpu_advisor.readers.configs.shell.expansion import Expander
 from gpu_advisor.readers.configs.shell.flow import Flow
 from gpu_advisor.readers.configs.shell.reading import Reading
-from gpu_advisor.readers.configs.shell.scripts import script_at, with_unix_lines
+from gpu_advisor.readers.configs.shell.scripts import may_start_a_server, script_at, with_unix_lines
 from gpu_advisor.readers.configs.shell.state import ARGUMENTS, OUTPUT, State, Variable, array
 from gpu_advisor.readers.configs.shell.tokens import Token
 from gpu_advisor.readers.configs.shell.words import Unparsable
@@ -35,7 +35,6 @@ _WORTH_FOLLOWING = re.compile(
 _SUSPECT = re.compile("[\u00a0\u2000-\u2060\u2212\u3000\ufeff]")
 """Each may make a finding."""
 _MOST_RECURSION = 3
-NAMES_AN_ENGINE = re.compile(r"llama|vllm|sglang|strata", re.IGNORECASE)
 
 
 class Shell(Flow):
@@ -60,9 +59,14 @@ class Shell(Flow):
         return Expander(self.state, self.budget, self.reading.outside, self._output_of)
 
     def run_file(self, script: Text, path: str) -> None:
+        """One that starts itself again, as with `exec sudo "$0"`, is not followed."""
+        if path in self.reading.open_files:
+            return
+        self.reading.open_files.add(path)
         self.state.variables.setdefault("0", Variable({"0": Text.plain(path)}))
         with self._covered({"BASH_SOURCE": array([Text.plain(path)])}), self.returning():
             self.run(self.reading.parse(with_unix_lines(script, self.reading)))
+        self.reading.open_files.remove(path)
 
     def command(self, tokens: Sequence[Token]) -> None:
         found = tuple(slip for token in tokens for slip in token.slips)
@@ -254,7 +258,7 @@ class Shell(Flow):
                 inner.state.variables |= {"0": Variable({"0": words[1]})} if words[1:] else {}
                 inner.state.variables[ARGUMENTS] = array(words[2:])
                 inner._run_string(words[0])
-            elif (file := script_at(words[0], process, self.reading)) and NAMES_AN_ENGINE.search(file[0].chars):
+            elif (file := script_at(words[0], process, self.reading)) and may_start_a_server(file[0]):
                 inner.state.variables[ARGUMENTS] = array(words[1:])
                 inner.run_file(*file)
             else:

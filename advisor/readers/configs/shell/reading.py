@@ -48,6 +48,7 @@ class Reading:
     files: Mapping[str, Text] = field(default_factory=dict)
     """Scripts that are not on this machine's disk, by their path."""
     parsed: dict[tuple[Run, ...], Block] = field(default_factory=dict)
+    open_files: set[str] = field(default_factory=set)
     started: list[Started] = field(default_factory=list)
     recipes: list[Server] = field(default_factory=list)
     findings: list[Finding] = field(default_factory=list)

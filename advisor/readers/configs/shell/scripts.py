@@ -5,8 +5,20 @@ import re
 
 from gpu_advisor.readers.configs import slips
 from gpu_advisor.readers.configs.processes.process import Process
+from gpu_advisor.readers.configs.shell.budget import MAX_CHARACTERS
 from gpu_advisor.readers.configs.shell.reading import Reading
 from gpu_advisor.readers.configs.text import Text
+
+_STARTS = re.compile(
+    r"^[^#\n]*?(llama\w{0,8}[-_ ](serve|cli|bench|completion|bin)|(vllm|sglang|ollama)\S{0,12} +(serve|run)"
+    r"|vllm\.entrypoints|launch_server|strata-poly|(docker|podman)\S{0,12} +(container +)?run)",
+    re.IGNORECASE | re.MULTILINE,
+)
+
+
+def may_start_a_server(script: Text) -> bool:
+    """A helper that plainly does not is not worth following."""
+    return bool(_STARTS.search(script.chars, 0, MAX_CHARACTERS))
 
 
 def script_at(path: Text, process: Process, reading: Reading) -> tuple[Text, str] | None:

@@ -77,7 +77,7 @@ class Function(NamedTuple):
 Statement = Command | Block | Subshell | Chain | Not | If | Case | For | While | Function
 
 _AFTER_COMMANDS = ("then", "elif", "else", "fi", "do", "done", "}")
-_OUTLINES = {";&": ";;", ";;&": ";;", "|&": "|", "select": "for"}
+_OUTLINES = {";&": ";;", ";;&": ";;", "|&": "|", "select": "for", "!": ""}
 
 
 def parse(script: Text, budget: Budget) -> Block:
@@ -92,17 +92,19 @@ def _parser() -> Parser:
 def _outline(tokens: list[Token]) -> list[str]:
     """One piece for each token. A line's end is a `;` where it ends a command, and otherwise nothing."""
     pieces, last = [], ""
-    for token in tokens:
+    for index, token in enumerate(tokens):
         symbol = token.text.chars if token.kind in ("keyword", "operator") else "x"
         symbol = "x)" if token.kind == "patterns" else "()" if symbol[0] == "(" != symbol else symbol
-        after_command = last in ("x", "in", *CLOSERS)
+        after_command = last in ("x", "in x", *CLOSERS)
         if symbol == "\n":
             piece = ";" if after_command else ""
         elif token.kind == "redirection" and last in CLOSERS:
             piece = ""
         else:
             piece = _OUTLINES.get(symbol, symbol)
-        if last == "function":  # with or without its brackets
+        if piece == "in" and tokens[index - 2].text.chars != "case":  # the grammar wants a word, though bash does not
+            piece = "in x"
+        elif last == "function":  # with or without its brackets
             piece = "x ()"
         elif piece == "()" and last == "x ()":
             piece = ""
@@ -128,15 +130,24 @@ class _Tree:
         first, last = (bisect.bisect_right(self.ends, offset) for offset in (node.start_byte, node.end_byte - 1))
         return self.tokens[first : last + 1]
 
-    def _block(self, nodes: list[Node]) -> Block:
+    def _block(self, nodes: list[Node], *, piped: bool = False) -> Block:
         statements: list[Statement] = []
         for node in nodes:
             if node.type == "&" and statements:
                 statements[-1] = Subshell(statements[-1], background=True)
             elif node.is_named:
                 with self.budget.nested():
-                    statements.append(self._statement(node))
+                    statement = self._statement(node)
+                negated = not piped and node.type != "list" and self._is_negated(node)
+                statements.append(Not(statement) if negated else statement)
         return Block(tuple(statements))
+
+    def _is_negated(self, node: Node) -> bool:
+        """The grammar takes no ! before a block, and binds it tighter than a pipe, so the outline has none."""
+        first = index = bisect.bisect_right(self.ends, node.start_byte)
+        while index and (self.tokens[index - 1].kind, self.tokens[index - 1].text.chars) == ("keyword", "!"):
+            index -= 1
+        return bool((first - index) % 2)
 
     def _statement(self, node: Node) -> Statement:
         children, kinds = node.children, [child.type for child in node.children]
@@ -149,11 +160,9 @@ class _Tree:
             case "list":
                 return self._chain(node)
             case "pipeline":
-                return Block(tuple(map(Subshell, self._block(children).statements)))
+                return Block(tuple(map(Subshell, self._block(children, piped=True).statements)))
             case "subshell":
                 return Subshell(self._block(children))
-            case "negated_command":
-                return Not(self._block(children))
             case "if_statement":
                 end = next(index for index, kind in enumerate(kinds) if kind in ("elif_clause", "else_clause", "fi"))
                 return If(tuple(map(self._arm, [children[:end], *(child.children for child in children[end:-1])])))
@@ -161,7 +170,8 @@ class _Tree:
                 arms = (self._case_arm(child) for child in children if child.type == "case_item")
                 return Case(self._tokens(children[1])[0], tuple(arms))
             case "for_statement":
-                words = tuple(token for value in node.children_by_field_name("value") for token in self._tokens(value))
+                values = (token for value in node.children_by_field_name("value") for token in self._tokens(value))
+                words = tuple(token for token in values if token.kind == "word")
                 return For(self._tokens(children[1])[0], words if "in" in kinds else None, self._block(children[-1:]))
             case "while_statement":
                 condition = self._block(children[:-1])
