@@ -87,8 +87,10 @@ def test_the_real_servers_refusals(gguf, flags, code, word):
     options = {"stdout": subprocess.PIPE, "stderr": subprocess.STDOUT, "text": True, "timeout": 60}
     words = [program("llama-server"), *command.split()[1:], "--log-colors", "on"]
     runs = (subprocess.run(words, **options) for _ in range(20))
-    # It dies of SIGSEGV after some refusals, at times before its log's thread has written them.
-    log = next(done.stdout for done in runs if done.returncode > 0 or "failed to" in done.stdout)
+    # At times it ends before its log's thread has written the last lines.
+    log = next(
+        done.stdout for done in runs if re.search("error:|error while|failed to (create|init|load)", done.stdout)
+    )
     report = checked(command, log, model=None, version=INSTALLED)
     finding = logged(report)
     assert (report.verdict, finding.code, report.quotes[finding.span].marked) == ("fails", code, word)
