@@ -28,6 +28,9 @@ from gpu_advisor.validation.models import Models, unread, with_model_settled
 from gpu_advisor.validation.outcome import Checked, Validation
 from gpu_advisor.validation.request import Request, over
 
+_PLACELESS = ("weights-assumed", "not-measured", "engine-backend", "engine-version-assumed", "engine-version-unknown")
+"""These are about what the advice rests on, and not about the file."""
+
 
 @dataclass(frozen=True)
 class _Ready:
@@ -165,7 +168,7 @@ def _as_engine(launch: Launch, named: str | None, *, alone: bool) -> Launch:
 
 def _placed(finding: Finding, server: Server, source: Source) -> Finding:
     """A problem with what the file leaves out is shown at the server's own first word."""
-    if finding.span or finding.severity == "note":
+    if finding.span or finding.code in _PLACELESS:
         return finding
     launch = server.launch
     spans = [launch.argv[0].span, launch.enclosure and launch.enclosure.span]
