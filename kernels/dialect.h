@@ -119,7 +119,9 @@ DEVICE u32 load_word_now(const void* at) {
   asm volatile("ld.relaxed.gpu.global.u32 %0,[%1];" : "=r"(x) : "l"(at) : "memory");
   return x;
 }
+#define WARM_CACHE(at) asm volatile("prefetch.global.L2 [%0];" ::"l"(at))  // harmless at any address
 #else
+#define WARM_CACHE(at)
 #define load_words_now(at) (*(at))
 #define load_word_now(at) (*(GLOBAL const u32*)(at))
 #endif

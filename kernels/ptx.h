@@ -91,9 +91,6 @@ template <int BYTES> DEVICE void stream_async(u32 to, const u8* from, bool wante
   if (wanted) copy_async<BYTES>(to, from, true);
 }
 
-// Harmless at any address.
-DEVICE void prefetch(const u8* at) { asm volatile("prefetch.global.L2 [%0];" ::"l"(at)); }
-
 // Keeps a value in its register, where the compiler would work it out again in every turn of a loop.
 DEVICE u32 pinned(u32 x) {
   asm("shfl.sync.bfly.b32 %0,%0,0,31,-1;" : "+r"(x));

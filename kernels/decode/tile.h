@@ -36,7 +36,7 @@ template <int TYPE> struct Tile {
   }
 
   static DEVICE void warm(Cache cache, const u8* from, u32 thread) {
-    if (thread * 128 < ALL) prefetch(source(cache, from, thread * 128));
+    if (thread * 128 < ALL) WARM_CACHE(source(cache, from, thread * 128));
   }
 
   // One thread's share of starting the copy.

@@ -20,6 +20,7 @@
 #define TAPS 4
 #define HISTORY (TAPS - 1 + RECORDS - WINDOW)
 #define LOG2_E 1.44269504f
+#define ROUNDER 12582912.f  // adding this 1.5 * 2^23 rounds to even, and leaves the integer in the low bits
 #define POOL_PARAMETERS GLOBAL u8 *pool, u64 page_bytes, int pages
 
 // The compensator's columns act as RANK records that are older than all others. Together they are a blob's terms.

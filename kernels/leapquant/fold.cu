@@ -60,7 +60,8 @@ DEVICE void load_state(LOCAL FoldRoom* room, GLOBAL const u8* blob, int count, f
     const int next = first + STAGED + DOWN;
     if (next < terms) key = AT(const uint4, blob, key_at(next))[ACROSS], update = AT(const uint4, blob, update_at(next))[ACROSS];
     SYNC();
-    for (int i = 0; i < min(STAGED, terms - first); i++) add_outer(s, room->scratch + i * SIZE / 2 + SIZE / 4, room->scratch + i * SIZE / 2, 1.f);
+    _Pragma("unroll 2") for (int i = 0; i < min(STAGED, terms - first); i++)
+      add_outer(s, room->scratch + i * SIZE / 2 + SIZE / 4, room->scratch + i * SIZE / 2, 1.f);
     SYNC();
   }
 }
@@ -110,26 +111,29 @@ DEVICE float peak_of(LOCAL float* exchange_room, const float* x) {
   return largest_of_32(exchange_room, fmaxf(fmaxf(fabsf(x[0]), fabsf(x[1])), fmaxf(fabsf(x[2]), fabsf(x[3]))));
 }
 
-// Modified Gram-Schmidt, twice over. A column that the second pass shrinks by half was rounding noise, and becomes zero.
+// Gram-Schmidt, projecting twice. A column that the second pass shrinks by half was rounding noise, and becomes zero.
+// All else waits for this, so a pass takes its products together and not in turn: done twice, that is as accurate.
 DEVICE void orthonormalise(LOCAL float* exchange_room, LOCAL FoldRoom* room) {
-  if (FIRST_WAVE)
-    for (int j = 0; j < RANK; j++) {
-      float x[4], earlier[4], square = 0.f, first_square = 0.f;
-      read_four(room->values[j], x);
-      const float peak = peak_of(exchange_room, x), lift = peak < 1e-30f ? 1e20f : peak > 1e30f ? 1e-20f : 1.f;
-      UNROLL for (int e = 0; e < 4; e++) x[e] = x[e] * lift * fast_reciprocal(peak * lift);
-      for (int pass = 0; pass < (j ? 2 : 1); pass++) {
-        for (int i = 0; i < j; i++) {
-          read_four(room->values[i], earlier);
-          const float along = dot_of(exchange_room, x, earlier);
-          UNROLL for (int e = 0; e < 4; e++) x[e] = fmaf(-along, earlier[e], x[e]);
-        }
-        first_square = square, square = dot_of(exchange_room, x, x);
-      }
-      const int sound = square > 1e-36f && 4 * square >= first_square;  // and so no NaN
-      UNROLL for (int e = 0; e < 4; e++) x[e] = sound ? x[e] * rsqrtf(square) : 0.f;
-      if (THREAD < 32) room->values[j][THREAD] = gathered(x);
+  if (FIRST_WAVE) {
+    float x[RANK][4], along[RANK];
+    UNROLL for (int j = 0; j < RANK; j++) {
+      read_four(room->values[j], x[j]);
+      const float peak = peak_of(exchange_room, x[j]), lift = peak < 1e-30f ? 1e20f : peak > 1e30f ? 1e-20f : 1.f;
+      UNROLL for (int e = 0; e < 4; e++) x[j][e] = x[j][e] * lift * fast_reciprocal(peak * lift);
     }
+    UNROLL for (int j = 0; j < RANK; j++) {
+      UNROLL for (int pass = 0; pass < 2; pass++) {
+        UNROLL for (int i = 0; i < j + pass; i++) along[i] = dot_of(exchange_room, x[j], x[i]);
+        UNROLL for (int i = 0; i < j; i++)
+          UNROLL for (int e = 0; e < 4; e++) x[j][e] = fmaf(-along[i], x[i][e], x[j][e]);
+      }
+      float square = along[j];
+      UNROLL for (int i = 0; i < j; i++) square = fmaf(-along[i], along[i], square);
+      const int sound = square > 1e-36f && 4 * square >= along[j];  // and so no NaN
+      UNROLL for (int e = 0; e < 4; e++) x[j][e] = sound ? x[j][e] * rsqrtf(square) : 0.f;
+      if (THREAD < 32) room->values[j][THREAD] = gathered(x[j]);
+    }
+  }
   SYNC();
 }
 
@@ -179,12 +183,12 @@ DEVICE void fold(LOCAL float* exchange_room, LOCAL FoldRoom* room, float s[8][8]
   if (THREAD < SIZE) AT(float, blob, ROW_SCALES)[THREAD] = row_scale, ((LOCAL float*)room->scales[1])[THREAD] = row_scale > 1e-37f ? 1.f / row_scale : 0.f;
   SYNC();
 
-  // Adding 1.5 * 2^23 rounds to even, and leaves the integer in the low byte. None can pass 127, which is the row's peak.
+  // Nothing needs clamping: 127 is the row's peak.
   read_eight(room->scales[1], DOWN, inverse);
   UNROLL for (int r = 0; r < 8; r++)
     UNROLL for (int h = 0; h < 2; h++) {
       u32 word = 0;
-      UNROLL for (int e = 0; e < 4; e++) word |= (bits_from_float(fmaf(s[r][4 * h + e], inverse[r], 12582912.f)) & 255u) << 8 * e;
+      UNROLL for (int e = 0; e < 4; e++) word |= (bits_from_float(fmaf(s[r][4 * h + e], inverse[r], ROUNDER)) & 255u) << 8 * e;
       AT(u32, blob, RESIDUAL)[PLACE(DOWN, r) * SIZE / 4 + 16 * h + ACROSS] = word;
     }
   if (THREAD == 0) set_header(blob, 0, 0);
@@ -193,6 +197,7 @@ DEVICE void fold(LOCAL float* exchange_room, LOCAL FoldRoom* room, float s[8][8]
 // Commits the accepted records of all the layers of one KV-cache group, and folds each blob whose window is full.
 // A request has another slot in another group, so one launch must never cover two. `offsets` is i64 [layers].
 // Most steps fold little, so a work-group looks at up to FOLD_THREADS blobs at once, and then folds those that are due.
+// A request's blobs fall due together, so they are dealt round the work-groups.
 RESIDENT_KERNEL(FOLD_THREADS, 2) leapquant_normalize(POOL_PARAMETERS, GLOBAL const u64* offsets, GLOBAL const int* slots, GLOBAL const int* accepted,
                                 int requests, int layers) {
   SHARED FoldRoom room;
@@ -202,8 +207,8 @@ RESIDENT_KERNEL(FOLD_THREADS, 2) leapquant_normalize(POOL_PARAMETERS, GLOBAL con
   if (THREAD == 0) due = 0;
   SYNC();
   AWAIT_PREVIOUS_KERNEL();
-  const int index = GROUP_X + THREAD * GROUPS_X, request = index / HEADS % requests, layer = index / HEADS / requests;
-  if (layer < layers && !is_null(slots[request], pages)) {
+  const int index = GROUP_X + THREAD * GROUPS_X, layer = index / HEADS % layers, request = index / HEADS / layers;
+  if (request < requests && !is_null(slots[request], pages)) {
     GLOBAL u8* blob = blob_of(pool, page_bytes, offsets[layer], slots[request], index % HEADS);
     const int count = committed(header_of(blob), accepted[request]);
     if (count < WINDOW) set_header(blob, count, 0);
@@ -215,9 +220,10 @@ RESIDENT_KERNEL(FOLD_THREADS, 2) leapquant_normalize(POOL_PARAMETERS, GLOBAL con
   SYNC();
   for (int turn = 0; turn < due; turn++) {
     float s[8][8];
-    start_keys(exchange_room, &room, pool + places[turn], 1);
-    load_state(&room, pool + places[turn], counts[turn], s);
-    fold(exchange_room, &room, s, pool + places[turn]);
+    GLOBAL u8* blob = pool + places[turn];
+    load_state(&room, blob, counts[turn], s);
+    start_keys(exchange_room, &room, blob, 1);
+    fold(exchange_room, &room, s, blob);
   }
 }
 

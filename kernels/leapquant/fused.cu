@@ -32,7 +32,8 @@ DEVICE void remember(GLOBAL u16* history, const Channel* channel, int count, int
     if (i < TAPS - 2 + count) history[i * CHANNELS + index] = to_half(IO_TYPE, channel->x[i + 1]);
 }
 
-KERNEL(SIZE) leapquant_fused(POOL_PARAMETERS, u64 offset, GLOBAL const int* slots, GLOBAL const int* accepted, GLOBAL const u16* rows,
+RESIDENT_KERNEL(SIZE, RESIDENT_STEPS) leapquant_fused(
+    POOL_PARAMETERS, u64 offset, GLOBAL const int* slots, GLOBAL const int* accepted, GLOBAL const u16* rows,
                              GLOBAL const u16* gates, int row_stride, int gate_stride, GLOBAL const uint2* taps, GLOBAL const float* norm,
                              float epsilon, int silu_gate, GLOBAL int* arrivals, LAYER_PARAMETERS) {
   SHARED StepRoom room;

@@ -115,7 +115,8 @@ class Blob:
     def fold(self, state: Floats, *, warm: bool = False) -> None:
         j, k = np.ogrid[: self.layout.rank, :SIZE]
         cold = (k * (2 * j + 3) + 7 * j + 1) % 17 - 8
-        state, keys = state.astype(np.float32), np.where(warm & self.w.any(1)[:, None], self.w, cold).astype(np.float32)
+        keys: Floats = np.where(warm & self.w.any(1, keepdims=True), self.w, cold).astype(np.float32)
+        state = state.astype(np.float32)
         with np.errstate(all="ignore"):
             for _ in range(3):
                 values = _orthonormal(keys @ state.T)

@@ -5,6 +5,7 @@ from typing import NamedTuple
 
 from gpu_advisor.kernels.errors import AdvisorError
 from gpu_advisor.kernels.leapquant.layout import BlobLayout
+from gpu_advisor.kernels.sizes import ceil_div, round_up
 from gpu_advisor.kernels.sources import assemble
 
 SIZE, TAPS = 128, 4
@@ -77,10 +78,11 @@ class Signature(NamedTuple):
 
 
 _TOKENS, _LAYER = "QQQQQiiiii", "QQQQ"
+_STEP = ("delta.cu", "share.cu", "portable.cu", "tensor_core.cu", "step.cu")
 KERNELS = {
     "delta_step": Signature(("delta.cu", "exact.cu"), SIZE, f"QQQ{_TOKENS}{_LAYER}"),
-    "leapquant_step": Signature(("delta.cu", "step.cu"), SIZE, f"QQ{_TOKENS}{_LAYER}"),
-    "leapquant_fused": Signature(("delta.cu", "step.cu", "fused.cu"), SIZE, f"QQQQQiiQQfiQ{_LAYER}"),
+    "leapquant_step": Signature(_STEP, SIZE, f"QQ{_TOKENS}{_LAYER}"),
+    "leapquant_fused": Signature((*_STEP, "fused.cu"), SIZE, f"QQQQQiiQQfiQ{_LAYER}"),
     "leapquant_normalize": Signature(("fold.cu",), FOLD_THREADS, "QQQii"),
     "leapquant_materialize": Signature(("fold.cu",), FOLD_THREADS, "QQQ"),
     "leapquant_store": Signature(("fold.cu",), FOLD_THREADS, "QQQ"),
@@ -104,5 +106,5 @@ def source(shape: DeltaShape, *kernels: str) -> str:
 
 
 def normalize_groups(blobs: int, compute_units: int) -> int:
-    """Enough that the folds spread evenly, yet so few that a step with none is quick."""
-    return min(blobs, max(8 * compute_units, -(-blobs // FOLD_THREADS)))
+    """Two fit on a compute unit, and a wave that is partly empty takes as long as a full one."""
+    return min(blobs, round_up(ceil_div(blobs, FOLD_THREADS), 2 * compute_units))

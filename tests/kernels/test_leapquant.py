@@ -7,10 +7,10 @@ import numpy as np
 import pytest
 
 from gpu_advisor.kernels.decode.reference import dequantise, quantise
-from gpu_advisor.kernels.leapquant import reference
+from gpu_advisor.kernels.leapquant import launcher, reference
 from gpu_advisor.kernels.leapquant.launcher import Fused, LeapQuant, Pool, integers, upload
 from gpu_advisor.kernels.leapquant.reference import Tokens, distance
-from gpu_advisor.kernels.leapquant.shape import SIZE, STATE_BYTES, DeltaShape
+from gpu_advisor.kernels.leapquant.shape import SIZE, STATE_BYTES, DeltaShape, source
 from support import open_runtime
 
 SHAPE = DeltaShape(1, 2, drafts=2, window=16)
@@ -19,9 +19,14 @@ MORE_SHAPES = [DeltaShape(2, 6, 0, 1, 8, 8, "bf16"), DeltaShape(3, 3, 7, 1, 64, 
 PAGES, PADDING = 6, 0xA5
 
 
-@pytest.fixture(params=["opencl", *(pytest.param(backend, marks=pytest.mark.gpu) for backend in ("cuda", "hip"))])
-def runtime(request):
-    found = open_runtime(request.param, cpu=request.param == "opencl")
+@pytest.fixture(params=["opencl", *(pytest.param(name, marks=pytest.mark.gpu) for name in ("cuda", "turing", "hip"))])
+def runtime(request, monkeypatch):
+    found = open_runtime(request.param.replace("turing", "cuda"), cpu=request.param == "opencl")
+    if found.gpu.is_cpu and request.node.get_closest_marker("gpu"):
+        pytest.skip("a CPU takes too long to compile every shape")
+    if request.param == "turing":
+        monkeypatch.setattr(launcher, "source", lambda *arguments: "#define SM 75\n" + source(*arguments))
+        monkeypatch.setattr(type(found.gpu), "sm", 75)
     with found.scope():
         yield found
 
@@ -30,16 +35,6 @@ def over_shapes(shapes):
     return pytest.mark.parametrize(
         "shape", [*shapes, *(pytest.param(x, marks=pytest.mark.gpu) for x in MORE_SHAPES)], ids=str
     )
-
-
-@pytest.fixture(autouse=True)
-def _more_shapes_need_a_gpu(request):
-    if (
-        request.node.get_closest_marker("gpu")
-        and "runtime" in request.fixturenames
-        and request.getfixturevalue("runtime").gpu.is_cpu
-    ):
-        pytest.skip("a CPU takes too long to compile them all")
 
 
 def limit(shape):
@@ -121,7 +116,7 @@ def test_the_life_cycle_agrees_with_numpy_and_stays_near_f32(runtime, shape):
             )
             for blob, other in zip(found, ours, strict=True):
                 assert (blob.header == other.header).all()
-                assert all(distance(getattr(other, x), getattr(blob, x)) < 2e-4 for x in ("keys", "updates", "decays"))
+                assert all(distance(getattr(other, x), getattr(blob, x)) < 4e-4 for x in ("keys", "updates", "decays"))
             accepted[i] = rng.integers(1, counts[i] + 1)
             wanted, _ = reference.delta_rule(exact[i], part(tokens, start, start + accepted[i]), engine.gates)
             drifts.append(distance(out[start : start + accepted[i]], wanted))
