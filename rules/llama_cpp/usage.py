@@ -291,7 +291,7 @@ def _as_written(setting: Setting, key: str, settings: Settings) -> str:
 
 
 @check
-def ignored_variable(case: Case[Server]) -> Iterator[Problem]:
+def variable_ignored(case: Case[Server]) -> Iterator[Problem]:
     """llama.cpp says nothing of a variable that it does not know, so one that is misspelt or renamed does nothing.
 
     A variable's name is often not its flag's. That of a switch counts only if it is on, enabled, true or 1. llama-bench

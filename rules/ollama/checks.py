@@ -32,7 +32,7 @@ _FIXES = {
     "repeated-flag": "leave it out: Ollama sets this itself",
     "context-over-limit": "ask for no more than the model's trained length",
 }
-_OF_VARIABLES = ("ignored-variable", "number-cut-short", "switch-read-as-on", "cache-on-host")
+_OF_VARIABLES = ("variable-ignored", "number-cut-short", "switch-read-as-on", "cache-on-host")
 """From 0.30 the child inherits LLAMA_ARG_ variables, and what is said of those holds as it is."""
 
 

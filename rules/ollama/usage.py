@@ -154,7 +154,7 @@ def ignored_parameter(case: Case[Server]) -> Iterator[Problem]:
 
 
 @check
-def ignored_variable(case: Case[Server]) -> Iterator[Problem]:
+def variable_ignored(case: Case[Server]) -> Iterator[Problem]:
     """Ollama passes over a variable that it does not know, and uses its default for a value that it cannot read.
 
     The variables belong to the server. Before `ollama run` they do nothing.

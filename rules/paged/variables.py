@@ -115,7 +115,7 @@ def _expectation(settings: Settings, bare: str, word: Word) -> str | None:
 
 
 @check
-def ignored_variable(case: Case[AnyServer]) -> Iterator[Problem]:
+def variable_ignored(case: Case[AnyServer]) -> Iterator[Problem]:
     """The engine does not read this variable, or reads this value as off. At most it logs a warning.
 
     Neither engine takes its flags from variables, so VLLM_MAX_MODEL_LEN does nothing unless the command passes it on.

@@ -312,7 +312,7 @@ def ignored_flag(case: Case[Server]) -> Iterator[Problem]:
 
 
 @check
-def ignored_variable(case: Case[Server]) -> Iterator[Problem]:
+def variable_ignored(case: Case[Server]) -> Iterator[Problem]:
     """STRATA_VMM_RELEASE_WITH_ADDRESSES is a macro of the HIP build, and no variable.
 
     STRATA_KERNEL_VRAM_FREE counts only if it is exactly 0, and STRATA_BATCH_MTP only if it is exactly 1.

@@ -54,8 +54,8 @@ def test_one_card_is_used_if_the_estimate_is_within_four_fifths_of_it():
 @pytest.mark.parametrize(
     ("variables", "options", "verdict", "code"),
     [
-        ("OLLAMA_CONTEXT_LENGTH=32k", {}, "degraded", "ignored-variable"),
-        ("OLLAMA_NUM_CTX=8192", {}, "degraded", "ignored-variable"),
+        ("OLLAMA_CONTEXT_LENGTH=32k", {}, "degraded", "variable-ignored"),
+        ("OLLAMA_NUM_CTX=8192", {}, "degraded", "variable-ignored"),
         ("OLLAMA_FLASH_ATTENTION=off", {}, "degraded", "switch-read-as-on"),
         ("OLLAMA_CONTEXT_LENGTH=200000", {"gpu": "H100"}, "degraded", "context-cut-to-model"),
         ("OLLAMA_NUM_PARALLEL=4", {"model": "qwen3.5-27b", "gpu": "H100"}, "degraded", "one-slot-only"),
@@ -84,7 +84,7 @@ def test_a_card_that_its_rocm_runner_lacks_is_left_to_vulkan():
 def test_the_server_takes_no_flags_and_the_client_no_variables():
     assert "unknown-flag" in codes(validate_command("ollama serve --port 80", "llama-3.1-8b", "H100"))
     run = validate_command("OLLAMA_CONTEXT_LENGTH=8192 ollama run llama3.1", "llama-3.1-8b", "H100")
-    assert codes(run) == {"ignored-variable"}
+    assert codes(run) == {"variable-ignored"}
 
 
 def test_a_recommendation_holds_by_its_variables_alone():
@@ -145,16 +145,16 @@ def test_the_script_starts_the_real_server_which_allocates_what_was_planned(gguf
 @pytest.mark.parametrize(
     ("command", "options", "verdict", "code", "fix"),
     [
-        ("OLLAMA_NUM_CTX=8192 ollama serve", {}, "degraded", "ignored-variable", "OLLAMA_CONTEXT_LENGTH"),
-        ("OLLAMA_NUM_GPU=99 ollama serve", {}, "degraded", "ignored-variable", "the parameter num_gpu"),
-        ("OLLAMA_KEEP_ALIVE=1d ollama serve", {}, "degraded", "ignored-variable", "24h"),
-        ("OLLAMA_NEW_ENGINE=1 ollama start", {}, "degraded", "ignored-variable", "leave it out"),
-        ("OLLAMA_VULKAN=1 ollama serve", {"version": "0.11"}, "degraded", "ignored-variable", "leave it out"),
-        ("LLAMA_ARG_FIT=off ollama serve", {"version": "0.24"}, "degraded", "ignored-variable", "leave it out"),
-        ("LLAMA_ARG_FITT=off ollama serve", {}, "degraded", "ignored-variable", "LLAMA_ARG_FIT"),
+        ("OLLAMA_NUM_CTX=8192 ollama serve", {}, "degraded", "variable-ignored", "OLLAMA_CONTEXT_LENGTH"),
+        ("OLLAMA_NUM_GPU=99 ollama serve", {}, "degraded", "variable-ignored", "the parameter num_gpu"),
+        ("OLLAMA_KEEP_ALIVE=1d ollama serve", {}, "degraded", "variable-ignored", "24h"),
+        ("OLLAMA_NEW_ENGINE=1 ollama start", {}, "degraded", "variable-ignored", "leave it out"),
+        ("OLLAMA_VULKAN=1 ollama serve", {"version": "0.11"}, "degraded", "variable-ignored", "leave it out"),
+        ("LLAMA_ARG_FIT=off ollama serve", {"version": "0.24"}, "degraded", "variable-ignored", "leave it out"),
+        ("LLAMA_ARG_FITT=off ollama serve", {}, "degraded", "variable-ignored", "LLAMA_ARG_FIT"),
         ("OLLAMA_HOST=:11434 ollama serve", {}, "degraded", "open-to-network", "proxy"),
         ("OLLAMA_HOST=http://[::]:80 ollama serve", {}, "degraded", "open-to-network", "proxy"),
-        ("OLLAMA_API_KEY=abcdefgh ollama serve", {}, "ok", "ignored-variable", "proxy"),
+        ("OLLAMA_API_KEY=abcdefgh ollama serve", {}, "ok", "variable-ignored", "proxy"),
         ("ollama serve --host 0.0.0.0", {}, "fails", "unknown-flag", "OLLAMA_HOST"),
         ("ollama run --keepalive 5m name --num-ctx 8192", {}, "fails", "unknown-flag", "OLLAMA_CONTEXT_LENGTH"),
         ("ollama run name --think", {"version": "0.8"}, "fails", "unknown-flag", "leave it out"),

@@ -60,7 +60,7 @@ def test_the_published_run_on_a_16_gib_amd_card():
         ("--max-context $SIZE", {}, "uncertain", "unknown-value"),
         ("--batch 2 --slots 4", {}, "degraded", "repeated-flag"),
         ("--tail-skip 6", {}, "ok", "experts-approximated"),
-        ("", {"variables": "STRATA_VMM_RELEASE_WITH_ADDRESSES=1"}, "degraded", "ignored-variable"),
+        ("", {"variables": "STRATA_VMM_RELEASE_WITH_ADDRESSES=1"}, "degraded", "variable-ignored"),
         ("--kv f16", {}, "fails", "kv-type-unsupported"),
         ("--kv int8", {}, "uncertain", "kv-type-unsupported"),
         ("--layer-split 20", {}, "fails", "parallel-split"),

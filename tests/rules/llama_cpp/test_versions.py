@@ -73,7 +73,7 @@ def test_a_renamed_flag_or_variable_is_given_its_new_name():
     (finding,) = validate("-c 8192 --spec-draft-n-max 4", MODEL, version="b7700").findings
     assert finding.fix == "use --draft-max"
     plan = api.validate(["LLAMA_ARG_MLOCK=1 llama-server -c 8192"], machine=api.Machine("H100"), model=MODEL)
-    assert [(found.code, found.fix) for found in plan.findings] == [("ignored-variable", "use --load-mode mmap+mlock")]
+    assert [(found.code, found.fix) for found in plan.findings] == [("variable-ignored", "use --load-mode mmap+mlock")]
 
 
 def test_a_model_newer_than_the_build_is_refused():

@@ -67,12 +67,12 @@ WARNINGS = [
     (
         f"VLLM_ATTENTION_BACKEND=FLASHINFER {V}",
         None,
-        "ignored-variable",
+        "variable-ignored",
         "FLASHINFER",
         "--attention-backend FLASHINFER",
     ),
-    (f"VLLM_ALLOW_LONG_MAX_MODEL_LENN=1 {V}", None, "ignored-variable", "1", "_LEN=1"),
-    (f"VLLM_ALLOW_LONG_MAX_MODEL_LEN=yes {V}", None, "ignored-variable", "yes", "_LEN=1"),
+    (f"VLLM_ALLOW_LONG_MAX_MODEL_LENN=1 {V}", None, "variable-ignored", "1", "_LEN=1"),
+    (f"VLLM_ALLOW_LONG_MAX_MODEL_LEN=yes {V}", None, "variable-ignored", "yes", "_LEN=1"),
     (f"{S} --kv-cache-dtype fp8_e5m2", None, "backend-replaced", "fp8_e5m2", "fp8_e4m3"),
     (
         f"{S} --attention-backend triton --triton-attention-num-kv-splits 128",
