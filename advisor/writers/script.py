@@ -7,6 +7,7 @@ from collections.abc import Sequence
 from gpu_advisor.plan import NodeCommand, Plan
 from gpu_advisor.rules.choices import CHOICE_NAMES
 from gpu_advisor.rules.engines import engine_named
+from gpu_advisor.writers import preload
 from gpu_advisor.writers.templating import render
 
 
@@ -55,5 +56,7 @@ def _script(plan: Plan, node: int, command: NodeCommand) -> str:
         slug=re.sub(r"[^a-z0-9.]+", "-", plan.model.name.lower())[:64].strip("-.") or "model",
         fetched=plan.model.path and plan.model.origin in ("hub", engine.name),  # the engine finds it by its name
         lines=lines,
+        preload=preload,
+        drop_in=preload.preloads(command.env),
         key_file=plan.deployment.api_key_file if engine.key_variable or engine.key_flag else None,
     )

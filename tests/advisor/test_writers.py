@@ -9,6 +9,7 @@ import pytest
 from gpu_advisor import api
 from gpu_advisor.rules.engines import ENGINES
 from gpu_advisor.writers.plan_text import plan_text
+from gpu_advisor.writers.preload import process_environment
 from support import compiler, llama, program
 from support.advice import recommend
 
@@ -108,3 +109,18 @@ def test_our_own_files_are_replaced_and_a_persons_are_not(tmp_path):
     assert ((tmp_path / "run.sh").read_text(), (tmp_path / "plan.json").read_bytes()) == ("mine", before)
     api.write_plan(plan, tmp_path, force=True)
     assert "llama-server" in (tmp_path / "run.sh").read_text()
+
+
+def test_the_script_finds_the_drop_in_beside_itself_and_says_when_it_cannot(gguf, tmp_path):
+    plan = api.recommend(api.read_model(gguf(TINY)), machine=api.Machine("H100"))
+    env = plan.launch.env | {"LD_PRELOAD": "libgpu-advisor.so"}
+    folder = tmp_path / "my plan"
+    api.write_plan(plan.model_copy(update={"launch": plan.launch.model_copy(update={"env": env})}), folder)
+    assert subprocess.run([program("shellcheck"), folder / "run.sh"]).returncode == 0
+    assert "drop-in is not at" in subprocess.run([folder / "run.sh"], capture_output=True, text=True).stderr
+    (folder / "drop-in").mkdir()
+    (folder / "drop-in/libgpu-advisor.so").touch()
+    _, seen = started_by(folder / "run.sh", "LLAMA_SERVER", tmp_path)
+    assert process_environment(env, folder, {}).items() <= seen.items()
+    moved = folder.rename(tmp_path / "a;b")
+    assert "cannot name" in subprocess.run([moved / "run.sh"], capture_output=True, text=True).stderr
