@@ -48,7 +48,8 @@ def assess_resolved(
     if advised and predictable and all(finding.code not in UNKNOWN_CODES for finding in findings):
         findings += [finding for group in engine.advice for finding in group.run(case)]
     speed = engine.speed(server, load) if predictable else None
-    return Assessment(workload=load, memory=memory, speed=speed, findings=by_severity(findings))
+    drop_in = engine.drop_in(server, launch, load) if advised and predictable else None
+    return Assessment(workload=load, memory=memory, speed=speed, findings=by_severity(findings), drop_in=drop_in)
 
 
 def explanations() -> dict[str, str]:

@@ -90,6 +90,15 @@ class Speed(Record):
         )
 
 
+class DropInSpeed(Record):
+    """Decode rates of one launch, on our attention kernels and on the engine's own."""
+
+    in_use: bool
+    with_tokens_per_s: float
+    without_tokens_per_s: float
+    basis: Basis = "computed"
+
+
 class Logged(Record):
     """The line of a server's log that shows a finding."""
 
@@ -135,6 +144,7 @@ class Assessment(Record):
     speed: Speed | None
     """None for a server that will not start, or a model that is not understood."""
     findings: tuple[Finding, ...]
+    drop_in: DropInSpeed | None = None
 
     @property
     def verdict(self) -> Verdict:

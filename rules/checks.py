@@ -5,6 +5,7 @@ from typing import Any
 
 from gpu_advisor.kernels.sizes import show_bytes
 from gpu_advisor.rules.engine import Case, Checks, Problem
+from gpu_advisor.rules.launch import DROP_IN
 from gpu_advisor.rules.unknowns import unknown_visibility
 
 check: Checks[Any] = Checks()
@@ -139,3 +140,16 @@ def not_measured(case: Case[Any]) -> Iterator[Problem]:
         if doubts := {rate.doubt for rate in device.rates.values() if rate.doubt}:
             message = f"{device.gpu.name}'s rates may be too low: {'; '.join(sorted(doubts))}"
             yield Problem("note", message, "run `gpu-advisor probe` when the card is idle and cool")
+
+
+@check
+def kernels_emitted_only(case: Case[Any]) -> Iterator[Problem]:
+    """--accelerate puts gpu-advisor's kernels inside the CUDA and ROCm builds of llama.cpp, and no other engine.
+
+    For the rest they are written out as source, and the predicted speed is that of the engine's own.
+
+    Source: docs/drop-in.md.
+    """
+    if case.launch.build.drop_in and DROP_IN not in case.launch.environment.get("LD_PRELOAD", ""):
+        message = f"our kernels are emitted only: this launch runs on {case.launch.engine}'s own"
+        yield Problem("note", message, "call them from C or PyTorch, or use a CUDA or ROCm build of llama.cpp")

@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 from typing import Generic, NamedTuple, TypeVar
 
 from gpu_advisor.probes.profile import Device, Profile
-from gpu_advisor.rules.assessment import Assessment, Choice, Finding, Memory, Severity, Speed
+from gpu_advisor.rules.assessment import Assessment, Choice, DropInSpeed, Finding, Memory, Severity, Speed
 from gpu_advisor.rules.deployment import Deployment
 from gpu_advisor.rules.knobs import Knobs
 from gpu_advisor.rules.launch import Build, Launch, Span, Word
@@ -210,6 +210,9 @@ class Engine(Generic[Resolved]):
     """Whether a candidate loses accuracy in another way than by its KV type."""
     choices: Callable[[Decision[Resolved]], Mapping[str, Choice]] | None = None
     """By their keys in the JSON, those that the engine has a knob or a reason of its own for."""
+
+    drop_in: Callable[[Resolved, Launch, Load], DropInSpeed | None] = lambda *_: None
+    """None where our kernels cannot run inside it."""
 
     # What `validate --fix` turns.
     knobs: Knobs[Resolved] = field(default_factory=Knobs)

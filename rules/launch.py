@@ -11,6 +11,9 @@ from gpu_advisor.rules.model import Model
 EngineBackend = Literal["cuda", "rocm", "vulkan"]
 Value = TypeVar("Value")
 
+DROP_IN = "libgpu-advisor.so"
+"""LD_PRELOAD cannot hold a space, so a plan names the library there, and its folder elsewhere."""
+
 
 class Span(Record):
     file: str
@@ -42,6 +45,8 @@ class Build(Record):
     targets: tuple[str, ...] | None = None
     """What it holds code for, such as sm_86 or gfx1100. None stands for the engine's own release."""
     installed: Installation | None = None
+    drop_in: bool = False
+    """Whether a recommendation is to run it on our attention kernels."""
 
 
 @dataclass(frozen=True)

@@ -22,7 +22,8 @@ def with_remedies(engine: Engine[Any], outcome: Outcome) -> Assessment:
     goal, nearest = outcome.goal, outcome.chosen
     if nearest.passes or nearest.refusals:
         rest = (finding for finding in nearest.assessment.findings if finding not in nearest.refusals)
-        return nearest.assessment.model_copy(update={"findings": (*nearest.refusals, *rest)})
+        drop_in = engine.drop_in(nearest.server, nearest.launch, goal.load) if nearest.assessment.speed else None
+        return nearest.assessment.model_copy(update={"findings": (*nearest.refusals, *rest), "drop_in": drop_in})
     fix = f"these would fit: {'; '.join(what_would_fit(engine, outcome)) or 'more cards, or a smaller model'}"
     message = f"no cache type leaves safe room for {goal.load.context:,} tokens"
     findings = (Finding(code="nothing-fits", severity="error", message=message, fix=fix), *nearest.assessment.findings)

@@ -74,6 +74,9 @@ def recommend(
     offload: Annotated[
         bool | None, typer.Option(help="Keep weights on the host if they do not fit. Default: if 5 tokens/s remain.")
     ] = None,
+    accelerate: Annotated[
+        bool, typer.Option("--accelerate", help="Run llama.cpp on our attention kernels, which --out compiles.")
+    ] = False,
     host: Annotated[
         str | None, typer.Option(metavar="ADDRESS", help="Listen here. Default: this machine only.")
     ] = None,
@@ -93,7 +96,7 @@ def recommend(
         common.workload(),
         common.machine(),
         engine=engine_of(engine),
-        build=common.build(),
+        build=common.build().model_copy(update={"drop_in": accelerate}),
         deployment=from_options(api.Deployment, host=host, port=port, api_key_file=key_file, head_address=head_address),
         offload=offload,
         progress=progress,

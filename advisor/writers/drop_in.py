@@ -3,18 +3,17 @@
 import os
 import shlex
 import subprocess
+import sys
 import tempfile
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
-from dataclasses import replace
 from importlib.resources import files
 from pathlib import Path
 from typing import NamedTuple
 
 from gpu_advisor.kernels.decode.config import MERGE_THREADS, DecodeConfig, geometry, merge_source, split_source
-from gpu_advisor.kernels.decode.routes import TRIAL_BYTES, Route, routes
+from gpu_advisor.kernels.decode.routes import TRIAL_BYTES
 from gpu_advisor.kernels.decode.shape import DecodeShape
-from gpu_advisor.kernels.decode.space import untuned
 from gpu_advisor.kernels.errors import AdvisorError
 from gpu_advisor.kernels.formats import FORMATS
 from gpu_advisor.kernels.gpu import Gpu
@@ -22,7 +21,11 @@ from gpu_advisor.kernels.runtimes import compiler_for
 from gpu_advisor.kernels.sizes import round_up
 from gpu_advisor.kernels.sources import assemble
 from gpu_advisor.kernels.storage import digest
+from gpu_advisor.plan import Plan
 from gpu_advisor.probes.profile import Device
+from gpu_advisor.rules.launch import DROP_IN
+from gpu_advisor.rules.llama_cpp.drop_in import routes_on, targets
+from gpu_advisor.rules.llama_cpp.resolve import resolve
 from gpu_advisor.writers.templating import render
 
 _EXTENT_THREADS = 1024
@@ -48,10 +51,19 @@ class _Card(NamedTuple):
     """The fields of each one's `Shape`, and then of its `Route`."""
 
 
-def drop_in_library(targets: Sequence[tuple[Device, Sequence[DecodeShape]]]) -> bytes:
+def drop_in_files(plan: Plan) -> dict[str, bytes]:
+    """By path within a plan's folder. Empty for a plan that does not use it."""
+    if not (plan.drop_in and plan.drop_in.in_use):
+        return {}
+    if sys.platform != "linux":
+        raise AdvisorError("the drop-in is a Linux library, and is built there: run --accelerate --out on the server")
+    return {f"drop-in/{DROP_IN}": drop_in_library(targets(resolve(plan.model, plan.profile, plan.launch.launch())))}
+
+
+def drop_in_library(wanted: Sequence[tuple[Device, Sequence[DecodeShape]]]) -> bytes:
     """For each kind of card, kernels for those shapes at any length and batch up to theirs."""
     kernels: dict[_Kernel, int] = {}
-    cards = [_card(device, shapes, kernels) for device, shapes in targets]
+    cards = [_card(device, shapes, kernels) for device, shapes in wanted]
     with ThreadPoolExecutor(os.cpu_count()) as pool:
         images = list(pool.map(lambda kernel: compiler_for(kernel.arch)(kernel.source), kernels))
     fixed = [path for path in files("gpu_advisor.templates.drop_in").iterdir() if path.name.endswith((".c", ".h"))]
@@ -78,7 +90,7 @@ def _card(device: Device, shapes: Sequence[DecodeShape], kernels: dict[_Kernel, 
         launch = shape.batch, shape.length, split, at.grid[0], config.splits, merge, at.merge_lanes
         return (*sizes, *types, *switches, shape.queries), launch
 
-    taken = list(_routes(device, shapes))
+    taken = list(routes_on(device, shapes))
     extent = assemble("kernels/decode/extent.cu", defines={"THREADS": _EXTENT_THREADS})
     return _Card(
         gpu=gpu,
@@ -87,16 +99,6 @@ def _card(device: Device, shapes: Sequence[DecodeShape], kernels: dict[_Kernel, 
         extent=number(extent, "decode_extent", _EXTENT_THREADS),
         routes=[row(*route) for route in taken],
     )
-
-
-def _routes(device: Device, shapes: Sequence[DecodeShape]) -> Iterator[Route]:
-    def heads_of(shape: DecodeShape) -> DecodeShape:
-        return replace(shape, length=0, batch=1, causal=False, window=0)
-
-    tuned = {} if device.tuning_doubt else {heads_of(tuning.shape): tuning.best.config for tuning in device.tunings}
-    for shape in shapes:
-        config = tuned.get(heads_of(shape)) or untuned(shape, device.gpu, device.rate_values)
-        yield from routes(shape, config, device.gpu)
 
 
 def _linked(sources: Mapping[str, bytes]) -> bytes:

@@ -2,6 +2,7 @@
 
 from gpu_advisor.rules.engine import Engine
 from gpu_advisor.rules.llama_cpp import (
+    acceleration,
     advice,
     bench,
     candidates,
@@ -14,16 +15,15 @@ from gpu_advisor.rules.llama_cpp import (
     speed,
     usage,
 )
+from gpu_advisor.rules.llama_cpp.drop_in import KV_TYPES
 from gpu_advisor.rules.llama_cpp.server import Server
 from gpu_advisor.rules.llama_cpp.versions import RELEASES
 
-_KV_TYPES = ("f16", "q8_0", "q8_0/q4_0", "q4_0")
-
 LLAMA_CPP: Engine[Server] = Engine(
     name="llama.cpp",
-    variables=("LLAMA_ARG_", "LLAMA_API_KEY", "GGML_CUDA_"),
+    variables=("LLAMA_ARG_", "LLAMA_API_KEY", "GGML_CUDA_", "LD_PRELOAD"),
     releases=RELEASES,
-    kv_types=_KV_TYPES,
+    kv_types=KV_TYPES,
     kv_costs={
         "q8_0": "each cached number is rounded to 8 bits, an error of about 0.5%",
         "q8_0/q4_0": "each cached value is rounded to 4 bits, an error of about 9%, and each key to 8",
@@ -38,11 +38,13 @@ LLAMA_CPP: Engine[Server] = Engine(
     speed=speed.speed,
     attention=speed.describe_attention,
     cache_formats=lambda server: (server.k_type, server.v_type),
-    checks=(usage.check, refusals.check, degradations.check, ignored.check, bench.check),
-    advice=(advice.check,),
+    checks=(usage.check, refusals.check, degradations.check, ignored.check, bench.check, acceleration.check),
+    advice=(advice.check, acceleration.advice),
     candidates=candidates.candidates,
     offloaded=candidates.offloaded,
-    knobs=knobs.knobs(_KV_TYPES),
+    choices=acceleration.choices,
+    drop_in=acceleration.speeds,
+    knobs=knobs.knobs(KV_TYPES),
     listener=resolve.listener,
     runs_on_cpu=True,
 )

@@ -2,12 +2,14 @@
 
 from collections import Counter
 from collections.abc import Sequence
+from dataclasses import replace
 
 from gpu_advisor.probes.profile import Device
 from gpu_advisor.rules import builds, hardware
 from gpu_advisor.rules.engine import Goal
-from gpu_advisor.rules.launch import Launch
+from gpu_advisor.rules.launch import DROP_IN, Launch, Word
 from gpu_advisor.rules.llama_cpp import flags, placement
+from gpu_advisor.rules.llama_cpp.drop_in import obstacle
 from gpu_advisor.rules.llama_cpp.resolve import BATCH
 from gpu_advisor.rules.llama_cpp.server import Server
 from gpu_advisor.rules.llama_cpp.versions import RELEASES, traits_on
@@ -52,7 +54,9 @@ def pinned(goal: Goal, server: Server, prompt_cache_mib: int | None = None) -> L
         values["override-tensor"] = rf"blk\.({'|'.join(map(str, server.host_experts))})\.ffn_.*_exps=CPU"
     if prompt_cache_mib is not None:
         values["cache-ram"] = prompt_cache_mib
-    return launch_of(goal, values | {"fit": False}, server.devices)
+    launch = launch_of(goal, values | {"fit": False}, server.devices)
+    accelerated = goal.build.drop_in and not obstacle(server, launch)
+    return replace(launch, env={**launch.env, "LD_PRELOAD": Word(DROP_IN)}) if accelerated else launch
 
 
 def _visibility(goal: Goal, devices: Sequence[Device]) -> dict[str, str]:

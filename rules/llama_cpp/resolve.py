@@ -7,7 +7,7 @@ from gpu_advisor.probes.profile import Device, Profile
 from gpu_advisor.rules import builds
 from gpu_advisor.rules.engine import Listener
 from gpu_advisor.rules.launch import Launch, Word
-from gpu_advisor.rules.llama_cpp import attention, fit, placement
+from gpu_advisor.rules.llama_cpp import attention, drop_in, fit, placement
 from gpu_advisor.rules.llama_cpp.blocks import is_quantised
 from gpu_advisor.rules.llama_cpp.flags import BENCH, COMPLETION, SERVER
 from gpu_advisor.rules.llama_cpp.server import Place, Server
@@ -81,7 +81,7 @@ def resolve(model: Model, profile: Profile, launch: Launch, settings: Settings |
         server = fit.context(server) if context < 0 else server
         by_user = offloaded != _AUTOMATIC_LAYERS or server.moves_tensors
         server = server if by_user or (len(devices) > 1 and settings.last("tensor-split")) else fit.layers(server)
-    return server
+    return server.with_drop_in(True) if drop_in.preloaded(launch) and not drop_in.obstacle(server, launch) else server
 
 
 def load(server: Server, workload: Workload) -> Load:

@@ -4,7 +4,7 @@ import itertools
 import re
 from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import NamedTuple
 
@@ -83,6 +83,9 @@ class Server:
     fitted_from: int | None = None
     """The context before --fit cut it."""
 
+    drop_in: bool = False
+    """Our attention kernels are preloaded, and can take its calls."""
+
     drafted: int = 0
     """Tokens drafted in each step, by the model's own MTP block or by the drafter."""
     mtp: bool = False
@@ -94,6 +97,9 @@ class Server:
     vision_place: Place = None
     alternatives: Mapping[str, Sequence[Setting | None]] = field(default_factory=dict)
     """For llama-bench, the values of each setting over all its cases."""
+
+    def with_drop_in(self, on: bool) -> "Server":
+        return replace(self, drop_in=on, drafter=self.drafter and self.drafter.with_drop_in(on))
 
     @property
     def streams(self) -> int:

@@ -5,7 +5,7 @@ from collections import defaultdict
 from gpu_advisor.kernels.sizes import ceil_div
 from gpu_advisor.rules import hardware
 from gpu_advisor.rules.assessment import Speed
-from gpu_advisor.rules.llama_cpp import attention, costs
+from gpu_advisor.rules.llama_cpp import attention, costs, drop_in
 from gpu_advisor.rules.llama_cpp.attention import Call, Kernel
 from gpu_advisor.rules.llama_cpp.blocks import Block, is_quantised
 from gpu_advisor.rules.llama_cpp.server import CELL_MULTIPLE, Group, Place, Server
@@ -67,7 +67,7 @@ def speed(server: Server, load: Load) -> Speed:
     )
 
 
-def _decode_call(server: Server, load: Load) -> Call | None:
+def decode_call(server: Server, load: Load) -> Call | None:
     shape = server.model.attention
     if not (shape and server.used and server.flash and server.kv_offload) or attention.lacks_kernel(server):
         return None
@@ -76,16 +76,28 @@ def _decode_call(server: Server, load: Load) -> Call | None:
 
 
 def decode_kernel(server: Server, load: Load) -> Kernel | None:
-    """On the first card. None where attention has no flash kernel there."""
-    return _kernel(server, server.used[0], call) if (call := _decode_call(server, load)) else None
+    """On the first card. None where attention has no flash kernel of the engine's there."""
+    call = decode_call(server, load)
+    return _kernel(server, server.used[0], call) if call and not _runs_ours(server, call) else None
+
+
+def _stock_cost(server: Server, call: Call) -> costs.AttentionCost:
+    device = server.devices[server.used[0]]
+    return costs.flash_attention(device.gpu, hardware.rates_of(device), _kernel(server, server.used[0], call), call)
+
+
+def _runs_ours(server: Server, call: Call) -> bool:
+    device = server.devices[server.used[0]]
+    ours = drop_in.seconds(server, device.gpu, hardware.rates_of(device), call)
+    return ours is not None and ours < _stock_cost(server, call).seconds
 
 
 def describe_attention(server: Server, load: Load) -> str:
-    if not (call := _decode_call(server, load)):
+    if not (call := decode_call(server, load)):
         return "attention without a flash kernel on the GPU"
-    device = server.devices[server.used[0]]
-    rates = hardware.rates_of(device)
-    cost = costs.flash_attention(device.gpu, rates, _kernel(server, server.used[0], call), call)
+    if _runs_ours(server, call):
+        return "the drop-in's kernel"
+    rates, cost = hardware.rates_of(server.devices[server.used[0]]), _stock_cost(server, call)
     name = "llama.cpp's Vulkan shader" if cost.kernel.kind == "shader" else f"llama.cpp's {cost.kernel.kind} kernel"
     if cost.kernel.converts:
         return f"{name}, which converts the whole cache to f16 at every step"
@@ -212,4 +224,6 @@ class _Pass:
         kernel = _kernel(server, place, whole)
         if call.shape.indexer and server.traits.sparse_kernel and kernel.kind == "mma":
             call = call._replace(cells=min(call.cells, call.shape.indexer.top_k * call.queries))
-        return scoring + costs.flash_attention(server.devices[place].gpu, rates, kernel, call).seconds
+        gpu = server.devices[place].gpu
+        stock = costs.flash_attention(gpu, rates, kernel, call).seconds
+        return scoring + min(stock, drop_in.seconds(server, gpu, rates, call) or stock)

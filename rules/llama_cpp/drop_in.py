@@ -1,0 +1,138 @@
+"""Our decode kernels inside llama.cpp: when they are loaded, which calls they take, and how long those then take."""
+
+import re
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
+
+from gpu_advisor.kernels.decode.routes import Route, routes
+from gpu_advisor.kernels.decode.shape import DecodeShape
+from gpu_advisor.kernels.decode.space import untuned
+from gpu_advisor.kernels.errors import AdvisorError
+from gpu_advisor.kernels.gpu import Gpu
+from gpu_advisor.kernels.sizes import ceil_div
+from gpu_advisor.probes.profile import Device
+from gpu_advisor.rules.engine import halves
+from gpu_advisor.rules.hardware import Rates
+from gpu_advisor.rules.launch import DROP_IN, Launch, Word
+from gpu_advisor.rules.llama_cpp import costs
+from gpu_advisor.rules.llama_cpp.attention import Call
+from gpu_advisor.rules.llama_cpp.server import Server
+from gpu_advisor.rules.model import Attention
+
+KV_TYPES = ("f16", "q8_0", "q8_0/q4_0", "q4_0")
+"""Those that are recommended. The library holds them all, so that a user can change the flags."""
+
+# It also holds what a user gets by dropping the plan's -np and -c, or by running llama-bench.
+_LEAST_QUERIES, _MOST_QUERIES, _LEAST_BATCH, _LEAST_LENGTH = 8, 32, 4, 131072
+
+# Fitted to an H100. Operations are for each cached element: on tensor cores for each 8 queries, and else for each one.
+_READ_SHARE, _START_SECONDS = 0.99, 1.5e-6
+_TILE_UNPACK_OPS, _TILE_MATRIX_OPS = 4.4, 16
+_PORTABLE_OPS = 8
+
+
+def preloaded(launch: Launch) -> Word | None:
+    word = launch.env.get("LD_PRELOAD")
+    return word if word and re.search(rf"(^|[/:\s]){re.escape(DROP_IN)}($|[:\s])", word.text) else None
+
+
+def obstacle(server: Server, launch: Launch) -> str | None:
+    """Why it would take no call, if it were loaded."""
+    word = preloaded(launch)
+    if word and word.known and re.search(rf"\s[^/:\s]+/[^:\s]*{re.escape(DROP_IN)}", word.text):
+        return "LD_PRELOAD splits its path at the space"
+    if server.backend == "vulkan":
+        return "it is for the CUDA and ROCm builds"
+    if launch.environment.get("GGML_CUDA_GRAPH_OPT") == "1":
+        return "GGML_CUDA_GRAPH_OPT=1 runs several streams on one card"
+    if not (server.used and server.flash and server.kv_offload):
+        return "flash attention does not run on a card"
+    if not any(_shape(shape, server.k_type, server.v_type, share) for _, shape, share in _layers(server)):
+        return "it has no kernel for this model's attention with this cache"
+    return None
+
+
+def _shape(shape: Attention, k_type: str, v_type: str, share: float = 1) -> DecodeShape | None:
+    """A window is in llama.cpp's mask, and a sparse model's own kernel reads far less."""
+    if shape.indexer or not share or (shape.key_size != shape.value_size and not shape.latent):
+        return None
+    kv_heads = max(1, round(shape.kv_heads * share))
+    try:
+        return DecodeShape(
+            *(kv_heads * shape.group, kv_heads, shape.key_size, 0, k_type, k_type if shape.latent else v_type),
+            latent=shape.value_size if shape.value_size < shape.key_size else 0,
+            causal=False,
+            mask=True,
+            soft_cap=shape.soft_cap,
+            sinks=shape.sinks,
+        )
+    except AdvisorError:
+        return None
+
+
+def _layers(server: Server) -> Iterator[tuple[Device, Attention, float]]:
+    for group in server.groups:
+        if isinstance(shape := group.block.layer.mixer, Attention):
+            yield from ((server.devices[one.place], shape, one.mixer) for one in group.holders if one.place is not None)
+
+
+def _most_queries(server: Server) -> int:
+    return min(_MOST_QUERIES, max(_LEAST_QUERIES, (server.slots if server.unified else 1) * (1 + server.drafted)))
+
+
+def _shapes(server: Server) -> Iterator[tuple[Device, DecodeShape]]:
+    types = dict.fromkeys([*map(halves, KV_TYPES), (server.k_type, server.v_type), server.draft_types])
+    for device, layer, share in _layers(server):
+        length = server.cells_of(layer) if layer.window else max(server.stream_cells, _LEAST_LENGTH)
+        for shape in filter(None, (_shape(layer, *pair, share) for pair in types)):
+            for queries in range(1, _most_queries(server) + 1):
+                batch = max(server.streams, _LEAST_BATCH) if queries <= 1 + server.drafted else 1
+                yield device, replace(shape, length=length, queries=queries, batch=batch)
+    if server.drafter:
+        yield from _shapes(server.drafter)
+
+
+def targets(server: Server) -> list[tuple[Device, list[DecodeShape]]]:
+    """One card of each kind, with all that the library is to hold for it."""
+    kinds: dict[str, tuple[Device, dict[DecodeShape, DecodeShape]]] = {}
+    for device, shape in sorted(_shapes(server), key=lambda target: (target[1].length, target[1].batch)):
+        native = replace(device.gpu, backend="cuda" if device.gpu.sm else "hip")  # it may have been probed by OpenCL
+        _, widest = kinds.setdefault(native.name, (device.model_copy(update={"gpu": native}), {}))
+        widest[_kernel_of(shape)] = shape
+    return [(device, sorted(widest.values(), key=lambda x: (x.k_type, x.v_type))) for device, widest in kinds.values()]
+
+
+def _kernel_of(shape: DecodeShape) -> DecodeShape:
+    return replace(shape, length=0, batch=1, causal=False, window=0)
+
+
+def routes_on(device: Device, shapes: Sequence[DecodeShape]) -> Iterator[Route]:
+    tuned = {} if device.tuning_doubt else {_kernel_of(tuning.shape): tuning.best.config for tuning in device.tunings}
+    for shape in shapes:
+        config = tuned.get(_kernel_of(shape)) or untuned(shape, device.gpu, device.rate_values)
+        yield from routes(shape, config, device.gpu)
+
+
+def route_of(server: Server, call: Call) -> Route | None:
+    """On the first card."""
+    device, shapes = targets(server)[0]
+    share = next(share for _, layer, share in _layers(server) if share)
+    wanted = _shape(call.shape, call.k_type, call.v_type, share)
+    own = [shape for shape in shapes if wanted and _kernel_of(shape) == replace(wanted, queries=call.queries)]
+    served = (
+        one for one in routes_on(device, own) if one.shape.batch >= call.streams and one.shape.length <= call.cells
+    )
+    return next(served, None)
+
+
+def seconds(server: Server, gpu: Gpu, rates: Rates, call: Call) -> float | None:
+    """None for a call that stays with the engine's kernel, however slow."""
+    if not server.drop_in or call.queries > _most_queries(server) or not _shape(*call[:3]):
+        return None
+    columns = call.shape.group * call.queries
+    if rates.matrix and gpu.sm >= 75 and call.shape.key_size % 32 == 0:
+        each = ceil_div(columns, 8) * (_TILE_UNPACK_OPS / rates.fp32 + _TILE_MATRIX_OPS / rates.matrix)
+    else:
+        each = _PORTABLE_OPS * (ceil_div(columns, 8) + columns) / rates.fp32
+    elements = call.cells * call.streams * call.shape.kv_heads * (call.shape.key_size + call.shape.value_size)
+    return _START_SECONDS + max(costs.cache_bytes(call) / (rates.read * _READ_SHARE), elements * each)
