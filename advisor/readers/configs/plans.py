@@ -34,9 +34,9 @@ def plan_in(source: Source) -> Plan:
 
 
 def _split_factor(plan: Plan, source: Source) -> Given[int] | None:
-    """One that a flag sets is checked as that flag."""
+    """One that a flag sets is checked as that flag, and the drop-in has one for each length."""
     choice = plan.choices and plan.choices.split_factor
-    if not choice or choice.applied_by == "flag" or not isinstance(splits := choice.value, int) or splits < 1:
+    if not choice or choice.applied_by != "emitted-only" or not isinstance(splits := choice.value, int) or splits < 1:
         return None
     found = re.search(r'"split_factor":\s*\{\s*"value":\s*([0-9]+)', source.text)
     return Given(splits, source.span(*found.span(1)) if found else None)
