@@ -26,6 +26,7 @@ from gpu_advisor.probes.profile import Device
 from gpu_advisor.rules.launch import DROP_IN
 from gpu_advisor.rules.llama_cpp.drop_in import routes_on, targets
 from gpu_advisor.rules.llama_cpp.resolve import resolve
+from gpu_advisor.writers.preload import FOLDER
 from gpu_advisor.writers.templating import render
 
 _EXTENT_THREADS = 1024
@@ -52,12 +53,10 @@ class _Card(NamedTuple):
 
 
 def drop_in_files(plan: Plan) -> dict[str, bytes]:
-    """By path within a plan's folder. Empty for a plan that does not use it."""
-    if not (plan.drop_in and plan.drop_in.in_use):
-        return {}
+    """By path within a plan's folder."""
     if sys.platform != "linux":
         raise AdvisorError("the drop-in is a Linux library, and is built there: run --accelerate --out on the server")
-    return {f"drop-in/{DROP_IN}": drop_in_library(targets(resolve(plan.model, plan.profile, plan.launch.launch())))}
+    return {f"{FOLDER}/{DROP_IN}": drop_in_library(targets(resolve(plan.model, plan.profile, plan.launch.launch())))}
 
 
 def drop_in_library(wanted: Sequence[tuple[Device, Sequence[DecodeShape]]]) -> bytes:

@@ -27,6 +27,10 @@ def write_plan(plan: Plan, folder: Path, *, force: bool = False) -> list[Path]:
     server = engine.resolve(plan.model, plan.profile, plan.launch.launch())
     for device, shape in server_targets(engine, plan.model, server, plan.workload, kv_type):
         files |= kernel_files(device, shape)
+    if plan.drop_in and plan.drop_in.in_use:
+        from gpu_advisor.writers.drop_in import drop_in_files  # which imports llama.cpp's rules
+
+        files |= drop_in_files(plan)
     return write_files(folder, files, force=force)
 
 

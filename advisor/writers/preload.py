@@ -5,8 +5,9 @@ from collections.abc import Mapping
 from pathlib import Path
 
 from gpu_advisor.kernels.errors import AdvisorError
+from gpu_advisor.rules.launch import DROP_IN
 
-LIBRARY = "libgpu-advisor.so"
+LIBRARY = DROP_IN
 FOLDER = "drop-in"
 """Beside plan.json."""
 UNSEARCHABLE = r"[:;]|[$][{]?(ORIGIN|LIB|PLATFORM)"

@@ -10,10 +10,12 @@ from pathlib import Path
 
 import pytest
 
+from gpu_advisor import api
 from gpu_advisor.kernels.decode.shape import DecodeShape
 from gpu_advisor.kernels.errors import AdvisorError
 from gpu_advisor.kernels.formats import FORMATS
 from gpu_advisor.machine import Machine
+from gpu_advisor.rules.llama_cpp import drop_in
 from gpu_advisor.writers.drop_in import drop_in_library
 from support import compiler, program
 
@@ -164,3 +166,18 @@ def test_a_missing_compiler_is_named(monkeypatch):
     monkeypatch.setenv("CC", "no-such-compiler")
     with pytest.raises(AdvisorError, match="needs a C compiler"):
         drop_in_library([(card(), SHAPES)])
+
+
+@pytest.mark.parametrize(("card_name", "arch"), [("P40", "sm_61"), ("RX 7900 XTX", "gfx1100")])
+def test_a_plan_is_written_with_its_library(tmp_path, monkeypatch, card_name, arch):
+    compiler(arch), program("cc")
+    monkeypatch.setattr(drop_in, "_LEAST_QUERIES", 1)
+    monkeypatch.setattr(drop_in, "_LEAST_BATCH", 1)
+    monkeypatch.setattr(drop_in, "KV_TYPES", ())
+    monkeypatch.setattr(drop_in, "_LEAST_LENGTH", 512)
+    model, workload = api.read_model("llama-3.1-8b"), api.Workload(context=512)
+    plan = api.recommend(model, workload, Machine(gpu=card_name), engine="llama.cpp", build=api.Build(drop_in=True))
+    library = tmp_path / "drop-in/libgpu-advisor.so"
+    assert library in api.write_plan(plan, tmp_path)
+    assert library.read_bytes().count(b"\x7fELF") > 3
+    assert "LD_PRELOAD=libgpu-advisor.so" in (tmp_path / "run.sh").read_text()
