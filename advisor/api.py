@@ -2,6 +2,7 @@
 
 import contextlib
 from collections.abc import Callable, Sequence
+from dataclasses import replace
 from pathlib import Path
 
 from gpu_advisor.fix import Fix
@@ -10,6 +11,7 @@ from gpu_advisor.installed import installed_build
 from gpu_advisor.kernels.decode.shape import DecodeShape
 from gpu_advisor.kernels.errors import AdvisorError
 from gpu_advisor.kernels.gpu import Backend
+from gpu_advisor.kernels.leapquant.shape import DeltaShape
 from gpu_advisor.machine import Machine, Progress, quietly, this_machine
 from gpu_advisor.plan import Command, NodeCommand, Plan
 from gpu_advisor.probes.profile import Profile
@@ -59,12 +61,12 @@ __all__ = [
 
 
 def probe(
-    shapes: Sequence[DecodeShape] = (), *, backend: Backend | None = None, progress: Progress = quietly
+    shapes: Sequence[DecodeShape | DeltaShape] = (), *, backend: Backend | None = None, progress: Progress = quietly
 ) -> Profile:
-    """Measure this machine afresh, and tune the decode kernel for each shape."""
+    """Measure this machine afresh, and tune the decode kernel or time LeapQuant for each shape."""
     with this_machine(backend, progress) as local:
         profile = local.measured(again=True)
-        return local.tuned([(device.gpu, shape) for device in profile.devices for shape in shapes])
+        return local.tuned([(device.gpu, shape) for device, shape in choices.probe_targets(profile.devices, shapes)])
 
 
 def recommend(
@@ -101,6 +103,9 @@ def recommend(
         deployment = over(Deployment(port=rules.port), deployment)
         goal = Goal(model, profile, workload.settle(model.trained_context), build, deployment, offload=offload)
         outcome = search(rules, goal, workload)
+        if local and (states := choices.window_targets(rules, outcome)):  # what is measured may turn LeapQuant off
+            timed = local.tuned([(device.gpu, shape) for device, shape in states])
+            outcome = search(rules, replace(goal, profile=machine.budgeted(timed, model.path)), workload)
         if local and (targets := choices.kernel_targets(rules, outcome)):
             tuned = local.tuned([(device.gpu, shape) for device, shape in targets])
             outcome = outcome.on(machine.budgeted(tuned, model.path))

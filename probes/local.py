@@ -4,14 +4,14 @@ import itertools
 import os
 from collections.abc import Sequence
 
-from gpu_advisor.kernels.decode.shape import DecodeShape
 from gpu_advisor.kernels.gpu import VISIBILITY_VARIABLES, Backend, Gpu
+from gpu_advisor.kernels.leapquant.shape import DeltaShape
 from gpu_advisor.probes import discovery, store
 from gpu_advisor.probes.drivers.report import THROTTLED, Report
 from gpu_advisor.probes.host import local_host
 from gpu_advisor.probes.profile import Device, Figure, Link, Profile, Rate
 from gpu_advisor.probes.runner import Runner
-from gpu_advisor.probes.steps import Probe, Reading, Step
+from gpu_advisor.probes.steps import Probe, Reading, Shape, Step
 
 _STEADY_SPREAD = 0.15
 
@@ -43,22 +43,30 @@ class LocalMachine:
             profile = self._measure()
         return self._with_free_memory(profile)
 
-    def tuned(self, wanted: Sequence[tuple[Gpu, DecodeShape]]) -> Profile:
-        """The profile with the split-K probe's result for each card and shape."""
+    def tuned(self, wanted: Sequence[tuple[Gpu, Shape]]) -> Profile:
+        """The profile with the result of the split-K probe, or of LeapQuant's, for each card and shape."""
         profile = self._profile or self._measure()
-        devices, self._problems = list(profile.devices), []
+        devices = list(profile.devices)
         for (gpu, shape), index in itertools.product(wanted, range(len(devices))):
-            device = devices[index]
-            if device.gpu != gpu or not device.accounting or device.tuning(shape):
-                continue
-            reading = self._run("split-K", gpu, shape=shape)
-            if reading.tuning:
-                doubt = device.tuning_doubt or self._doubt(gpu, reading)
-                update = {"tunings": (*device.tunings, reading.tuning), "tuning_doubt": doubt}
-                devices[index] = device.model_copy(update=update)
+            if devices[index].gpu == gpu and devices[index].accounting:
+                devices[index] = self._timed(devices[index], shape)
         if tuple(devices) != profile.devices:
             profile = self._remember(profile.model_copy(update={"devices": tuple(devices)}))
-        return self._with_free_memory(profile.model_copy(update={"problems": (*profile.problems, *self._problems)}))
+        problems = tuple(dict.fromkeys([*profile.problems, *self._problems]))
+        return self._with_free_memory(profile.model_copy(update={"problems": problems}))
+
+    def _timed(self, device: Device, shape: Shape) -> Device:
+        if device.measurement(shape) if isinstance(shape, DeltaShape) else device.tuning(shape):
+            return device
+        reading = self._run("LeapQuant" if isinstance(shape, DeltaShape) else "split-K", device.gpu, shape=shape)
+        if reading.error:
+            return device
+        update = {
+            "tunings": (*device.tunings, *filter(None, [reading.tuning])),
+            "measurements": (*device.measurements, *filter(None, [reading.measurement])),
+            "tuning_doubt": device.tuning_doubt or self._doubt(device.gpu, reading),
+        }
+        return device.model_copy(update=update)
 
     def _list_gpus(self) -> list[Gpu]:
         if self._gpus is None:
@@ -68,9 +76,7 @@ class LocalMachine:
     def _report(self, gpu: Gpu) -> Report | None:
         return next((report for report in self._reports if report.pci == gpu.pci), None)
 
-    def _run(
-        self, probe: Probe, gpu: Gpu | None, other: Gpu | None = None, shape: DecodeShape | None = None
-    ) -> Reading:
+    def _run(self, probe: Probe, gpu: Gpu | None, other: Gpu | None = None, shape: Shape | None = None) -> Reading:
         step = Step(probe=probe, gpu=gpu, report=self._report(gpu) if gpu else None, other=other, shape=shape)
         reading = self._runner.run(step)
         if reading.error:

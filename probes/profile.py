@@ -1,5 +1,6 @@
 """What is known about a machine. Every figure says where it came from."""
 
+from dataclasses import replace
 from typing import Literal
 
 from pydantic import BaseModel, ConfigDict, Field, NonNegativeInt, PositiveFloat, PositiveInt
@@ -7,6 +8,8 @@ from pydantic import BaseModel, ConfigDict, Field, NonNegativeInt, PositiveFloat
 from gpu_advisor.kernels.decode.shape import DecodeShape
 from gpu_advisor.kernels.decode.tuning import Tuning
 from gpu_advisor.kernels.gpu import Gpu
+from gpu_advisor.kernels.leapquant.measurement import Measurement
+from gpu_advisor.kernels.leapquant.shape import DeltaShape
 
 CARDS_IN_A_MACHINE = 8
 """At most, in the servers that are sold."""
@@ -81,7 +84,10 @@ class Device(Record):
     """Bytes a second, one way, to other such cards over NVLink or xGMI, where every machine that holds them has it."""
     accounting: Accounting | None = None
     tunings: tuple[Tuning, ...] = ()
+    measurements: tuple[Measurement, ...] = ()
+    """Of LeapQuant."""
     tuning_doubt: str | None = None
+    """Why the tunings and the measurements are not believed."""
 
     @property
     def rate_values(self) -> dict[str, float]:
@@ -92,6 +98,11 @@ class Device(Record):
 
     def tuning(self, shape: DecodeShape) -> Tuning | None:
         return next((tuning for tuning in self.tunings if tuning.shape == shape), None)
+
+    def measurement(self, shape: DeltaShape) -> Measurement | None:
+        """It covers every window, and both types of activation, which are of one size."""
+        usable = (one for one in self.measurements if one.windows and min(one.exact_seconds, one.fastest.seconds) > 0)
+        return next((m for m in usable if replace(m.shape, window=shape.window, io_type=shape.io_type) == shape), None)
 
 
 class Host(Record):

@@ -7,10 +7,15 @@ from pydantic import Field
 from gpu_advisor.kernels.decode.shape import DecodeShape
 from gpu_advisor.kernels.decode.tuning import Tuning
 from gpu_advisor.kernels.gpu import Backend, Gpu
+from gpu_advisor.kernels.leapquant.measurement import Measurement
+from gpu_advisor.kernels.leapquant.shape import DeltaShape
 from gpu_advisor.probes.drivers.report import Report
 from gpu_advisor.probes.profile import Accounting, Figure, Rate, Record
 
-Probe = Literal["devices", "free memory", "memory accounting", "arithmetic", "bandwidth", "split-K", "link", "host"]
+Shape = DecodeShape | DeltaShape
+Probe = Literal[
+    "devices", "free memory", "memory accounting", "arithmetic", "bandwidth", "split-K", "LeapQuant", "link", "host"
+]
 
 
 class Step(Record):
@@ -19,7 +24,7 @@ class Step(Record):
     gpu: Gpu | None = None
     report: Report | None = None
     other: Gpu | None = None
-    shape: DecodeShape | None = None
+    shape: Shape | None = None
 
     def __str__(self) -> str:
         if self.gpu:
@@ -37,5 +42,6 @@ class Reading(Record):
     accounting: Accounting | None = None
     rates: dict[Rate, Figure] = Field(default_factory=dict)
     tuning: Tuning | None = None
+    measurement: Measurement | None = None
     figure: Figure | None = None
     direct: bool = False

@@ -1,23 +1,38 @@
 """The child process that touches the GPUs: one Step on each line of its input, one Reading on each of its output."""
 
 import functools
+import math
 import os
 import threading
 from queue import SimpleQueue
 
 from gpu_advisor.kernels.decode.tuner import tune
-from gpu_advisor.kernels.errors import AdvisorError
+from gpu_advisor.kernels.errors import AdvisorError, GpuError
 from gpu_advisor.kernels.gpu import Gpu
+from gpu_advisor.kernels.leapquant import bench
+from gpu_advisor.kernels.leapquant.measurement import Measurement
+from gpu_advisor.kernels.leapquant.shape import DeltaShape
 from gpu_advisor.kernels.runtimes import runtime_class
 from gpu_advisor.kernels.runtimes.base import Runtime
 from gpu_advisor.probes import drivers
 from gpu_advisor.probes.measurements import arithmetic, transfers, vram
 from gpu_advisor.probes.steps import Reading, Step
 
+_CPU_STEPS = 1024
+"""A CPU that stands in for a card would not finish the usual number in time."""
+
 
 @functools.cache
 def _open(gpu: Gpu) -> Runtime:
     return runtime_class(gpu.backend)(gpu)
+
+
+def _measurement(runtime: Runtime, shape: DeltaShape) -> Measurement:
+    found = bench.measure(runtime, shape, steps=_CPU_STEPS if runtime.gpu.is_cpu else bench.PROBE_STEPS)
+    drifts = (drift for trial in found.windows for drift in (trial.drift, trial.slow_drift))
+    if not all(math.isfinite(drift.state + drift.output + drift.growth) for drift in drifts):  # JSON has no NaN
+        raise GpuError(f"the LeapQuant kernels are wrong on this card for {shape}")
+    return found
 
 
 def _take(step: Step) -> Reading:
@@ -35,7 +50,9 @@ def _take(step: Step) -> Reading:
         direct, bandwidth = transfers.link(runtime, _open(step.other))
         return Reading(direct=direct, figure=bandwidth)
     with runtime.scope():
-        if step.shape:
+        if isinstance(step.shape, DeltaShape):
+            reading = Reading(measurement=_measurement(runtime, step.shape))
+        elif step.shape:
             reading = Reading(tuning=tune(runtime, step.shape))
         else:
             reading = Reading(

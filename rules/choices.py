@@ -1,14 +1,17 @@
 """The four choices of a recommendation, each with its reason."""
 
 import functools
+from collections.abc import Iterator, Sequence
 from typing import Any
 
 from gpu_advisor.kernels.decode.config import geometry
 from gpu_advisor.kernels.decode.shape import DecodeShape
 from gpu_advisor.kernels.decode.space import untuned
 from gpu_advisor.kernels.errors import AdvisorError
+from gpu_advisor.kernels.leapquant.shape import DeltaShape
 from gpu_advisor.kernels.sizes import ceil_div, show_bytes
 from gpu_advisor.probes.profile import Basis, Device, Rate, Record
+from gpu_advisor.rules import hardware, leapquant
 from gpu_advisor.rules.assessment import Choice, RunnerUp
 from gpu_advisor.rules.engine import Decision, Engine, Option, halves
 from gpu_advisor.rules.model import Model
@@ -67,11 +70,21 @@ def server_targets(
     batch = max(1, ceil_div(memory.holds(load), engine.pools(server)))
     if engine.cache_formats:
         kv_type = "/".join(engine.cache_formats(server))
-    kinds: dict[str, Device] = {}
-    for device in engine.devices(server):
-        kinds.setdefault(device.gpu.name, device)
     shape = decode_shape(model, load, kv_type, batch, ranks=engine.head_ranks(server), page=memory.block_size)
-    return [(device, shape) for device in kinds.values()] if shape else []
+    return [(device, shape) for device in hardware.kinds(engine.devices(server))] if shape else []
+
+
+def probe_targets(
+    devices: Sequence[Device], shapes: Sequence[DecodeShape | DeltaShape]
+) -> Iterator[tuple[Device, DecodeShape | DeltaShape]]:
+    """LeapQuant takes longer, so one card of a kind times it: with all the heads, and with its share of them."""
+    for shape in shapes:
+        if isinstance(shape, DecodeShape):
+            yield from ((device, shape) for device in devices)
+            continue
+        for device in hardware.kinds(devices):
+            alike = sum(other.gpu.name == device.gpu.name for other in devices)
+            yield from ((device, part) for part in dict.fromkeys([shape, leapquant.share(shape, alike)]))
 
 
 def kernel_targets(engine: Engine[Any], outcome: Outcome) -> list[tuple[Device, DecodeShape]]:
@@ -79,16 +92,22 @@ def kernel_targets(engine: Engine[Any], outcome: Outcome) -> list[tuple[Device, 
     return server_targets(engine, goal.model, option.server, goal.load, option.kv_type) if option.passes else []
 
 
+def window_targets(engine: Engine[Any], outcome: Outcome) -> list[tuple[Device, DeltaShape]]:
+    """Those worth waiting for. An engine without pages takes no such kernel, and makes do with what is known."""
+    goal, option = outcome.goal, outcome.chosen
+    paged = option.passes and option.assessment.memory.block_size
+    return leapquant.delta_targets(engine, goal.model, option.server, goal.load) if paged else []
+
+
 def choices(engine: Engine[Any], outcome: Outcome) -> Choices:
     model = outcome.goal.model
     if model.not_understood:
         unknown = Choice(value=None, why=model.not_understood)
         return Choices(kv_dtype=unknown, block_size=unknown, leapquant_window=unknown, split_factor=unknown)
-    no_leapquant = "only vllm-rdna has it" if model.is_recurrent else "the model has no recurrent state"
     general = Choices(
         kv_dtype=_kv_dtype(engine, outcome),
         block_size=Choice(value=None, why=f"{engine.name}'s cache is contiguous, and has no blocks"),
-        leapquant_window=Choice(value=None, why=no_leapquant),
+        leapquant_window=_leapquant_window(engine, outcome),
         split_factor=_split_factor(engine, kernel_targets(engine, outcome)),
     )
     if not engine.choices:
@@ -99,6 +118,13 @@ def choices(engine: Engine[Any], outcome: Outcome) -> Choices:
     rivals = tuple(option for option in options if option.launch != chosen.launch)
     decision = Decision(goal, chosen, chosen.server, rivals, weigh)
     return general.model_copy(update=engine.choices(decision))
+
+
+def _leapquant_window(engine: Engine[Any], outcome: Outcome) -> Choice:
+    goal, option = outcome.goal, outcome.chosen
+    if not option.passes:
+        return Choice(value=None, why=leapquant.no_kernel(goal.model, goal.load.speculative) or "no launch passes")
+    return leapquant.emitted_choice(engine, goal.model, option.server, goal.load, f"{engine.name} has no flag for it")
 
 
 def _kv_dtype(engine: Engine[Any], outcome: Outcome) -> Choice:

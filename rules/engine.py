@@ -154,6 +154,13 @@ class SharedMemory(NamedTuple):
     usual_bytes: int = 0
 
 
+class Fit(NamedTuple):
+    """What a state kept in LeapQuant's blobs would leave room for."""
+
+    requests: int
+    text: str
+
+
 def halves(kv_type: str) -> tuple[str, str]:
     """K's type and V's. "q8_0/q4_0" names them apart."""
     k_type, _, v_type = kv_type.partition("/")
@@ -185,6 +192,10 @@ class Engine(Generic[Resolved]):
     """How many cards share a layer's heads."""
     pools: Callable[[Resolved], int] = lambda _: 1
     """How many caches the requests are dealt over."""
+    activations: Callable[[Resolved], str] = lambda _: "f32"
+    """Their type."""
+    state_fit: Callable[[Resolved, Load, int], Fit | None] = lambda *_: None
+    """At a window of LeapQuant. None for an engine whose states are not in pages."""
     checks: tuple[Checks[Resolved], ...]
     advice: tuple[Checks[Resolved], ...] = ()
     """Checks that weigh other settings against a user's own. The search, which has weighed them, leaves them out."""

@@ -47,6 +47,14 @@ def rates_of(device: Device) -> Rates:
     )
 
 
+def kinds(devices: Sequence[Device]) -> list[Device]:
+    """The first of each name."""
+    found: dict[str, Device] = {}
+    for device in devices:
+        found.setdefault(device.gpu.name, device)
+    return list(found.values())
+
+
 def showing(profile: Profile, devices: Sequence[Device]) -> dict[str, str]:
     """The variables under which a CUDA or HIP process sees these cards only, in this order."""
     indices = ",".join(str(device.index) for device in devices)

@@ -1,11 +1,13 @@
 """A profile for the terminal."""
 
 from gpu_advisor.kernels.decode.tuning import Tuning
+from gpu_advisor.kernels.leapquant.measurement import Drift, Measurement
 from gpu_advisor.kernels.sizes import MIB, show_bytes
 from gpu_advisor.probes.profile import Device, Figure, Profile, Rate
+from gpu_advisor.rules.leapquant import NOT_ACCURACY
 from gpu_advisor.writers.terminal import paragraph, table
 
-_RATES: dict[Rate, tuple[str, float, str]] = {
+RATES: dict[Rate, tuple[str, float, str]] = {
     "fp32": ("fp32", 1e12, "TOP/s"),
     "fp16": ("packed fp16", 1e12, "TOP/s"),
     "dp4a": ("dp4a", 1e12, "TOP/s"),
@@ -52,12 +54,13 @@ def _device(number: int, device: Device) -> list[str]:
     )
     rows = [
         _row(name, device.rates[rate], unit, label)
-        for rate, (name, unit, label) in _RATES.items()
+        for rate, (name, unit, label) in RATES.items()
         if rate in device.rates
     ]
     rows += [_row("a context", device.context, MIB, "MiB")] if device.context else []
     lines = [paragraph(title), *(table(rows, "<><<") if rows else []), paragraph(_memory(device), "  ")]
-    return lines + [line for tuning in device.tunings for line in _tuning(tuning, device.tuning_doubt)]
+    lines += [line for tuning in device.tunings for line in _tuning(tuning, device.tuning_doubt)]
+    return lines + [line for found in device.measurements for line in _measurement(found, device.tuning_doubt)]
 
 
 def _memory(device: Device) -> str:
@@ -93,3 +96,23 @@ def _tuning(tuning: Tuning, doubt: str | None) -> list[str]:
     times = ", ".join(f"{trial.config.splits}: {trial.seconds * 1e6:,.1f}" for trial in tuning.splits)
     spread = max(trial.spread for trial in tuning.splits)
     return [paragraph(title, "  "), paragraph(f"us by splits, spread up to {spread:.1%}: {times}", "    ")]
+
+
+def _measurement(found: Measurement, doubt: str | None) -> list[str]:
+    shape = found.shape
+    title = f"LeapQuant for {shape.heads}/{shape.key_heads} heads, {shape.batch} x {shape.tokens} tokens, "
+    title += f"folds included ({f'not believed: {doubt}' if doubt else 'measured'})"
+    rows = [
+        ["window", "us a layer", "spread", "gain", "drift", "with slow gates"],
+        ["f32", f"{found.exact_seconds * 1e6:,.1f}", "", "", "", ""],
+    ]
+    for trial in found.windows:
+        pace = [f"{trial.seconds * 1e6:,.1f}", f"{trial.spread:.1%}", f"{found.exact_seconds / trial.seconds:.2f}x"]
+        rows.append([str(trial.window), *pace, _drift(trial.drift), _drift(trial.slow_drift)])
+    steps = max((trial.drift.steps for trial in found.windows), default=0)
+    note = f"Distances from f32 are the output's and the state's, after {steps:,} steps: {NOT_ACCURACY}."
+    return [paragraph(title, "  "), *table(rows, ">" * 6), paragraph(note, "  ")]
+
+
+def _drift(drift: Drift) -> str:
+    return f"{drift.output:.2%}, {drift.state:.2%}"

@@ -9,9 +9,7 @@ from gpu_advisor.rules.paged.server import AnyServer, Setup
 
 def choices(decision: Decision[AnyServer]) -> dict[str, Choice]:
     setup: Setup = decision.server.setup
-    recurrent = setup.model.is_recurrent
-    why = "only the vllm-rdna fork has it, on RDNA2 cards" if recurrent else "the model has no recurrent state"
-    found = {"leapquant_window": Choice(value=None, why=why)}
+    found: dict[str, Choice] = {}
     stored = next((kernel.kv_type for kernel in setup.kernels.values() if not kernel.kv_type.is_plain), None)
     if stored and decision.chosen.kv_type == "auto" and decision.chosen.passes:
         why = f"the engine's default, which for this checkpoint on this card is {stored.name}; it is lossy: {FP8_COST}"

@@ -9,6 +9,7 @@ SHARED: dict[str, Any] = {
     "devices": lambda server: server.setup.cards,
     "head_ranks": lambda server: server.setup.parallel.attention,
     "pools": lambda server: server.setup.parallel.pools,
+    "activations": lambda server: server.setup.dtype,
     "load": memory.load,
     "memory": memory.memory,
     "cache_formats": memory.cache_formats,

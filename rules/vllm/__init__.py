@@ -18,6 +18,7 @@ VLLM: Engine[budget.VllmServer] = Engine(
     companions_of=lambda launch: resolve.companions_of(resolve.settings_of(launch)),
     resolve=lambda model, profile, launch: budget.sized(resolve.set_up(model, profile, resolve.settings_of(launch))),
     **SHARED,
+    state_fit=choices.state_fit,
     checks=with_shared(*CHECKS),
     advice=(advice.check, fallbacks.advice),
     kv_types=("auto", "fp8", "int8_per_token_head"),

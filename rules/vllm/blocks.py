@@ -14,7 +14,7 @@ from gpu_advisor.rules.paged import kv_types
 from gpu_advisor.rules.vllm.backends import SPARES_OUTER_LAYERS
 from gpu_advisor.rules.vllm.setup import VllmSetup
 
-_KERNEL_BLOCK, _LATENT_ALIGNMENT = 16, 128
+LEAST_BLOCK, _LATENT_ALIGNMENT = 16, 128
 
 
 class _Cache(NamedTuple):
@@ -209,7 +209,7 @@ def _block(setup: VllmSetup, token_bytes: int, state_page: int, *, spares: bool)
     if spares and (shape := setup.model.attention):
         kv_type = setup.kernels[shape].kv_type
         width = 1 if kv_type.family in SPARES_OUTER_LAYERS else kv_type.element_bytes or 1
-        return round_up(math.ceil(_KERNEL_BLOCK * kv_types.plain(setup.dtype).element_bytes / width), block)
+        return round_up(math.ceil(LEAST_BLOCK * kv_types.plain(setup.dtype).element_bytes / width), block)
     return block
 
 
@@ -217,7 +217,7 @@ def _block_for_page(cache: _Cache, block: int, page: int) -> int:
     """A smaller page gets a longer block if that fills the common page exactly, and else is padded."""
     each = cache.token_bytes + cache.index_bytes
     if cache.spared:
-        return max(_KERNEL_BLOCK, page // each // _KERNEL_BLOCK * _KERNEL_BLOCK)
+        return max(LEAST_BLOCK, page // each // LEAST_BLOCK * LEAST_BLOCK)
     return page // each if each and page % (each * block) == 0 else block
 
 

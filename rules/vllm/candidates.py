@@ -21,7 +21,7 @@ from gpu_advisor.rules.vllm.setup import SPLITS_KEY, VllmSetup
 from gpu_advisor.rules.workload import Load
 
 _MOST_UTILISATION = 0.95
-_SMALLEST_BLOCK, _SMALL_STEP, _FEW_SEQUENCES = 16, 2048, 4
+_SMALL_STEP, _FEW_SEQUENCES = 2048, 4
 
 
 @dataclass(frozen=True)
@@ -116,7 +116,7 @@ def _pinned(draft: Draft) -> Draft | None:
     if any(chosen.obstacle == "kv-type" for chosen in setup.selections.values()):  # auto is the checkpoint's fp8
         return _pinned(replace(draft, kv_type=DTYPE_NAMES[setup.dtype])) or draft
     if setup.model.is_recurrent or not setup.gpu.sm:  # it pads a state least, and ROCm's own kernel needs it
-        setup = replace(setup, block=max([_SMALLEST_BLOCK, *(chosen.block for chosen in setup.selections.values())]))
+        setup = replace(setup, block=max([blocks.LEAST_BLOCK, *(chosen.block for chosen in setup.selections.values())]))
     setup = within_pool(replace(setup, utilisation=_utilisation(setup)), draft.goal.load)
     flags = scheduling(setup, blocks.paging(setup).block) | {"gpu-memory-utilization": _utilisation(setup)}
     if ceiling := splitting.ceiling(setup, draft.goal.load):

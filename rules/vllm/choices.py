@@ -5,10 +5,12 @@ from dataclasses import replace
 
 from gpu_advisor.kernels.sizes import KIB, power_of_two_above
 from gpu_advisor.rules.assessment import Choice, RunnerUp
-from gpu_advisor.rules.engine import Decision
+from gpu_advisor.rules.engine import Decision, Fit
 from gpu_advisor.rules.paged import choices as shared
 from gpu_advisor.rules.vllm import budget
+from gpu_advisor.rules.vllm.blocks import LEAST_BLOCK
 from gpu_advisor.rules.vllm.budget import VllmServer
+from gpu_advisor.rules.workload import Load
 
 
 def choices(decision: Decision[VllmServer]) -> dict[str, Choice]:
@@ -43,6 +45,14 @@ def block_size(
 def room(server: VllmServer, length: int) -> str:
     count = int(server.pool.room(length)) * server.setup.parallel.pools
     return f"room for {count} request{'s' * (count != 1)} of {length:,} tokens"
+
+
+def state_fit(server: VllmServer, load: Load, window: int) -> Fit:
+    """In the least block that holds the blobs."""
+    other = budget.sized(replace(server.setup, leapquant_window=window, block=LEAST_BLOCK))
+    requests = min(load.concurrency, int(other.pool.room(load.context)) * server.setup.parallel.pools)
+    page = kib(other.pool.paging.state_page_bytes)
+    return Fit(requests, f"{page} a layer would allow blocks of {other.pool.block_size}, and {requests} at once")
 
 
 def _waste(server: VllmServer, length: int) -> str:

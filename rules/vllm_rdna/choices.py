@@ -1,7 +1,9 @@
 """Why LeapQuant is on or off, and the page that it gives."""
 
+from gpu_advisor.rules import leapquant
 from gpu_advisor.rules.assessment import Choice, RunnerUp
 from gpu_advisor.rules.engine import Decision
+from gpu_advisor.rules.engines import engine_named
 from gpu_advisor.rules.model import DeltaNet
 from gpu_advisor.rules.vllm import choices as vllm
 from gpu_advisor.rules.vllm.budget import VllmServer
@@ -32,7 +34,8 @@ def _unbooted(block: int) -> str:
 def _leapquant(decision: Decision[VllmServer]) -> Choice:
     setup, load = decision.server.setup, decision.goal.load
     if why := obstacle(setup):
-        return Choice(value=None, why=why)
+        unserved = f"the fork cannot serve it, as {why}"
+        return leapquant.emitted_choice(engine_named("vllm-rdna"), setup.model, decision.server, load, unserved)
     exact, lossy, other = (with_window(setup, window) for window in (None, WINDOW, _OTHER_WINDOW))
     without, with_it = exact.at_once(load.context), lossy.at_once(load.context)
     counts = f"{with_it} of {load.concurrency} requests run at once with it, and {without} with an f32 state"
