@@ -3,13 +3,28 @@
 They copy nothing, run on the current stream, and can be compiled and captured in graphs. They have no gradient.
 """
 
+from collections.abc import Callable, Hashable
+
 import torch
 from torch import Tensor
 
-from gpu_advisor.kernels.pytorch import decode
+from gpu_advisor.kernels.leapquant.shape import SIZE
+from gpu_advisor.kernels.pytorch import decode, leapquant
 from gpu_advisor.kernels.pytorch.calls import Prepared, address, layouts
+from gpu_advisor.kernels.pytorch.leapquant import StateLayout
 
-__all__ = ["decode_attention", "paged_attention"]
+__all__ = [
+    "StateLayout",
+    "decode_attention",
+    "delta_step",
+    "leapquant_copy",
+    "leapquant_fused",
+    "leapquant_materialize",
+    "leapquant_normalize",
+    "leapquant_step",
+    "leapquant_store",
+    "paged_attention",
+]
 
 _prepared = Prepared()
 
@@ -57,6 +72,83 @@ def _paged_attention(
     return call(q, cache.data_ptr(), lengths.data_ptr(), pages.data_ptr(), 0, address(sinks))
 
 
+def _launch(describe: Callable[..., leapquant.Launch], tensors: tuple[Tensor, ...], *options: Hashable) -> Tensor:
+    key = describe, layouts(*tensors), options
+    if not (call := _prepared.calls.get(key)):
+        call = _prepared.keep(key, leapquant.prepare(describe, tensors, options))
+    return call(tensors)
+
+
+def _delta_step(
+    states: Tensor,
+    slots: Tensor,
+    targets: Tensor,
+    starts: Tensor,
+    q: Tensor,
+    k: Tensor,
+    v: Tensor,
+    a: Tensor,
+    b: Tensor,
+    a_log: Tensor,
+    dt_bias: Tensor,
+) -> Tensor:
+    return _launch(leapquant.exact_step, (states, slots, targets, starts, q, k, v, a, b, a_log, dt_bias))
+
+
+def _leapquant_step(
+    pages: Tensor,
+    slots: Tensor,
+    starts: Tensor,
+    q: Tensor,
+    k: Tensor,
+    v: Tensor,
+    a: Tensor,
+    b: Tensor,
+    a_log: Tensor,
+    dt_bias: Tensor,
+    layout: list[int],
+) -> Tensor:
+    return _launch(leapquant.step, (pages, slots, starts, q, k, v, a, b, a_log, dt_bias), tuple(layout))
+
+
+def _leapquant_fused(
+    pages: Tensor,
+    slots: Tensor,
+    accepted: Tensor,
+    starts: Tensor,
+    rows: Tensor,
+    gates: Tensor,
+    taps: Tensor,
+    norm: Tensor,
+    a_log: Tensor,
+    dt_bias: Tensor,
+    arrivals: Tensor,
+    layout: list[int],
+    epsilon: float = 1e-6,
+    silu: bool = True,
+) -> Tensor:
+    tensors = pages, slots, accepted, starts, rows, gates, taps, norm, a_log, dt_bias, arrivals
+    return _launch(leapquant.fused, tensors, tuple(layout), epsilon, silu)
+
+
+def _leapquant_normalize(layers: list[Tensor], slots: Tensor, accepted: Tensor, layout: list[int]) -> None:
+    _launch(leapquant.normalize, (slots, accepted, *layers), tuple(layout), leapquant.places(layers))
+
+
+def _leapquant_materialize(pages: Tensor, slots: Tensor, layout: list[int]) -> Tensor:
+    return _launch(leapquant.materialize, (pages, slots), tuple(layout))
+
+
+def _leapquant_store(pages: Tensor, slots: Tensor, states: Tensor, layout: list[int]) -> None:
+    _launch(leapquant.store, (pages, slots, states), tuple(layout))
+
+
+def _leapquant_copy(
+    layers: list[Tensor], sources: Tensor, targets: Tensor, drafts: Tensor, layout: list[int], history: bool = True
+) -> None:
+    _launch(leapquant.copy, (sources, targets, drafts, *layers), tuple(layout), leapquant.places(layers), history)
+
+
 def _decode_result(q: Tensor, k: Tensor, v: Tensor, *_: object, **__: object) -> Tensor:
     return q.new_empty((*q.shape[:-1], decode.value_size_of(q, k, v)))
 
@@ -65,14 +157,44 @@ def _paged_result(q: Tensor, cache: Tensor, *rest: object, **named: object) -> T
     return q.new_empty((*q.shape[:-1], (rest[7] if len(rest) > 7 else named.get("value_size")) or q.shape[-1]))
 
 
-# `custom_op` would add more to each call than the two launches take.
-_library = torch.library.Library("gpu_advisor", "DEF")
-for _run, _result in ((_decode_attention, _decode_result), (_paged_attention, _paged_result)):
-    _name = _run.__name__.lstrip("_")
-    _library.define(_name + torch.library.infer_schema(_run, mutates_args=()), tags=torch.Tag.pt2_compliant_tag)
-    _library.impl(_name, _run, "CUDA")
-    _library.impl(_name, torch.library.fallthrough_kernel, "Autograd")
-    torch.library.register_fake(f"gpu_advisor::{_name}", _result, lib=_library)
+def _fused_result(*given: Tensor, **_: object) -> Tensor:
+    rows, gates = given[4:6]
+    return rows.new_empty((rows.shape[0], gates.shape[1] // 2, SIZE))
 
-decode_attention = torch.ops.gpu_advisor.decode_attention.default
-paged_attention = torch.ops.gpu_advisor.paged_attention.default
+
+def _materialize_result(pages: Tensor, slots: Tensor, layout: list[int]) -> Tensor:
+    return pages.new_empty((slots.shape[0], layout[1], SIZE, SIZE), dtype=torch.float32)
+
+
+def _like_argument(position: int) -> Callable[..., Tensor]:
+    return lambda *given: given[position].new_empty(given[position].shape)
+
+
+def _nothing(*_: object) -> None:
+    return None
+
+
+_library = torch.library.Library("gpu_advisor", "DEF")
+
+
+def _register(
+    run: Callable[..., Tensor | None], result: Callable[..., Tensor | None], *mutated: str
+) -> torch._ops.OpOverload:
+    """`custom_op` would add more to each call than its launches take."""
+    name = run.__name__.lstrip("_")
+    _library.define(name + torch.library.infer_schema(run, mutates_args=mutated), tags=torch.Tag.pt2_compliant_tag)
+    _library.impl(name, run, "CUDA")
+    _library.impl(name, torch.library.fallthrough_kernel, "Autograd")
+    torch.library.register_fake(f"gpu_advisor::{name}", result, lib=_library)
+    return getattr(torch.ops.gpu_advisor, name).default
+
+
+decode_attention = _register(_decode_attention, _decode_result)
+paged_attention = _register(_paged_attention, _paged_result)
+delta_step = _register(_delta_step, _like_argument(6), "states")
+leapquant_step = _register(_leapquant_step, _like_argument(5), "pages")
+leapquant_fused = _register(_leapquant_fused, _fused_result, "pages", "arrivals")
+leapquant_normalize = _register(_leapquant_normalize, _nothing, "layers")
+leapquant_materialize = _register(_leapquant_materialize, _materialize_result)
+leapquant_store = _register(_leapquant_store, _nothing, "pages")
+leapquant_copy = _register(_leapquant_copy, _nothing, "layers")

@@ -3,6 +3,7 @@
 import functools
 import threading
 from collections.abc import Callable, Hashable
+from typing import NamedTuple
 
 import torch
 
@@ -11,6 +12,9 @@ from gpu_advisor.kernels.runtimes import runtime_class
 from gpu_advisor.kernels.runtimes.base import PointerRuntime
 
 Call = Callable[..., torch.Tensor]
+
+TYPES = {torch.float32: "f32", torch.float16: "f16", torch.bfloat16: "bf16", torch.float8_e4m3fn: "fp8"}
+NO_GRADIENT = "the kernels have no gradient: call them under torch.no_grad()"
 
 _MOST_CALLS = 4096
 
@@ -41,9 +45,30 @@ def require(condition: object, message: str) -> None:
         raise AdvisorError(message)
 
 
+def require_one_device(*tensors: torch.Tensor | None) -> None:
+    require(len({x.device for x in tensors if x is not None}) == 1, "all tensors must be on one device")
+
+
+class Card(NamedTuple):
+    """With what torch.cuda wraps, as PyTorch's own compiled code calls it: the wrappers would double a call's cost."""
+
+    runtime: PointerRuntime
+    current_device: Callable[[], int]
+    current_stream: Callable[[int], int]
+    is_capturing: Callable[[], bool]
+    empty: Call
+    """From sizes, strides and a type."""
+
+
 @functools.cache
-def runtime_on(index: int) -> PointerRuntime:
+def card_at(index: int) -> Card:
     kind = runtime_class("hip" if torch.version.hip else "cuda")
     runtime = kind(kind.devices()[index])
     assert isinstance(runtime, PointerRuntime)
-    return runtime
+    return Card(
+        runtime,
+        torch._C._cuda_getDevice,
+        torch._C._cuda_getCurrentRawStream,
+        torch.cuda.is_current_stream_capturing,
+        torch._C._dynamo.guards._empty_strided_cuda,
+    )

@@ -12,10 +12,9 @@ from gpu_advisor.kernels.decode.routes import splits_for_any_lengths
 from gpu_advisor.kernels.decode.shape import BLOCK_BYTES, DecodeShape
 from gpu_advisor.kernels.decode.space import untuned
 from gpu_advisor.kernels.errors import AdvisorError
-from gpu_advisor.kernels.pytorch.calls import Call, require, runtime_on
+from gpu_advisor.kernels.pytorch.calls import NO_GRADIENT, TYPES, Call, card_at, require, require_one_device
 from gpu_advisor.kernels.sizes import power_of_two_above
 
-_TYPES = {torch.float32: "f32", torch.float16: "f16", torch.bfloat16: "bf16", torch.float8_e4m3fn: "fp8"}
 _BYTE_TYPES = ("fp8", "q8_0", "q4_0")
 _RATES = {"matrix": 2.0, "fp32": 1.0}
 """With nothing probed: the tensor cores where they can be used, and else the most exact variant."""
@@ -55,7 +54,7 @@ def value_size_of(q: Tensor, k: Tensor, v: Tensor) -> int:
 
 def _type_of(cache: Tensor, size: int) -> str:
     """Bytes are fp8, as vLLM keeps it, or llama.cpp's blocks: a head's width tells which."""
-    kinds = _BYTE_TYPES if cache.dtype == torch.uint8 else (_TYPES.get(cache.dtype, ""),)
+    kinds = _BYTE_TYPES if cache.dtype == torch.uint8 else (TYPES.get(cache.dtype, ""),)
     for kind in kinds:
         if 32 * cache.shape[-1] * cache.element_size() == size * BLOCK_BYTES.get(kind, 0):
             return kind
@@ -67,9 +66,9 @@ def describe(given: Tensors, *, causal: bool, window: int, soft_cap: float) -> t
     q, k, v, lengths, pages, mask, sinks = given
     q = q[:, None] if q.dim() == 3 else q
     require(q.dim() == k.dim() == v.dim() == 4, "q is [batch, query, head, element], and k and v [batch, token, ...]")
-    require(all(x is None or x.device == q.device for x in given), "all tensors must be on one device")
+    require_one_device(*given)
     require(k.shape[:3] == v.shape[:3], "k and v must have the same sequences, tokens and heads")
-    require(q.dtype in _TYPES, f"q cannot be {q.dtype}")
+    require(q.dtype in TYPES, f"q cannot be {q.dtype}")
     batch, queries, heads, size = q.shape
     value_size = value_size_of(q, k, v)
     latent = value_size != size
@@ -120,7 +119,7 @@ def describe(given: Tensors, *, causal: bool, window: int, soft_cap: float) -> t
         sinks=sinks is not None,
         page=0 if pages is None else k.shape[1],
         strided=not packed,
-        io_type=_TYPES[q.dtype],
+        io_type=TYPES[q.dtype],
     )
     page_stride = 0 if pages is None else pages.stride(0) if batch > 1 else pages.shape[1]
     rest = page_stride, 0 if mask is None else mask.shape[2], tokens
@@ -129,7 +128,7 @@ def describe(given: Tensors, *, causal: bool, window: int, soft_cap: float) -> t
 
 @functools.cache
 def _kernels(index: int, shape: DecodeShape) -> tuple[DecodeConfig, object, object]:
-    runtime = runtime_on(index)
+    runtime = card_at(index).runtime
     config = untuned(shape, runtime.gpu, _RATES)
     config = replace(config, splits=splits_for_any_lengths(shape, config, runtime.gpu))
     at = geometry(shape, config)
@@ -145,7 +144,7 @@ def prepare(given: Tensors, scale: float | None, causal: bool, window: int, soft
         return lambda q, *_: q.new_empty(nothing)
     shape, steps = describe(given, causal=causal, window=window, soft_cap=soft_cap)
     with torch.cuda.device(index):
-        runtime = runtime_on(index)
+        runtime, current_device, current_stream, _, empty = card_at(index)
         config, split_kernel, merge_kernel = _kernels(index, replace(shape, length=power_of_two_above(shape.length)))
         runtime.make_current()
     at = geometry(shape, config)
@@ -156,17 +155,14 @@ def prepare(given: Tensors, scale: float | None, causal: bool, window: int, soft
     constants = (*steps, shape.head_size**-0.5 if scale is None else scale, soft_cap)
     out_shape, rows, workspace_bytes = (*given.q.shape[:-1], shape.value_size), shape.rows, at.workspace_bytes
     out_strides, dtype = torch.empty(out_shape, device="meta").stride(), given.q.dtype
-    # What torch.cuda wraps, as PyTorch's own compiled code calls it: the wrappers would double a call's cost.
-    current_device, current_stream = torch._C._cuda_getDevice, torch._C._cuda_getCurrentRawStream
     allocate, free = torch._C._cuda_cudaCachingAllocator_raw_alloc, torch._C._cuda_cudaCachingAllocator_raw_delete
-    empty = torch._C._dynamo.guards._empty_strided_cuda
 
     def call(q: Tensor, k: int, v: int, lengths: int, pages: int, mask: int, sinks: int) -> Tensor:
         if current_device() != index:
             with torch.cuda.device(index):
                 return call(q, k, v, lengths, pages, mask, sinks)
         if q.requires_grad and torch.is_grad_enabled():
-            raise AdvisorError("the kernels have no gradient: call them under torch.no_grad()")
+            raise AdvisorError(NO_GRADIENT)
         if ((address := q.data_ptr()) | k | v | mask) & 15:
             raise AdvisorError("q, k, v and mask must start on a 16-byte boundary")
         stream = current_stream(index)
