@@ -1,29 +1,39 @@
 """kernels emit, check and bench."""
 
 from collections.abc import Sequence
-from dataclasses import asdict
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated, TypeVar
+from typing import TYPE_CHECKING, Annotated, Any, TypeVar
 
 import typer
 
-from gpu_advisor.commands import options
-from gpu_advisor.commands.kernel_options import SHAPE_FORM, DeviceNumber, Shapes, Types, cases
+from gpu_advisor.commands import kernel_decode, kernel_leapquant, options
+from gpu_advisor.commands.kernel_family import Family, Timed
+from gpu_advisor.kernels.decode.shape import DecodeShape
 from gpu_advisor.kernels.errors import AdvisorError
 from gpu_advisor.writers.terminal import table
 
 if TYPE_CHECKING:
     from gpu_advisor.kernels.runtimes.base import Runtime
 
+FAMILIES: dict[str, Family[Any]] = {"decode": kernel_decode.FAMILY, "leapquant": kernel_leapquant.FAMILY}
+_FORMS = " ".join(f"For {name}: {family.form}." for name, family in FAMILIES.items())
+_TYPES = "; ".join(f"for {name} {', '.join(family.types)}" for name, family in FAMILIES.items())
+_TYPE_HELP = f"Of the cache or the activations: {_TYPES}. K/V gives a cache's two apart."
+
 Card = TypeVar("Card")
+FamilyName = Annotated[str, typer.Option("--family", metavar="NAME", help=f"{' or '.join(FAMILIES)}.")]
+Shapes = Annotated[list[str] | None, typer.Option("--shape", metavar="SHAPE", help=f"{_FORMS} Default: a usual set.")]
+Types = Annotated[list[str] | None, typer.Option("--type", metavar="TYPE", help=_TYPE_HELP)]
+DeviceNumber = Annotated[int, typer.Option("--device", metavar="N", help="Which card, as `probe` numbers them.")]
 app = typer.Typer(help="Write out the kernels, and check and time them on this machine's GPU.", no_args_is_help=True)
 
 
 @app.command()
 def emit(
-    shape: Annotated[str, typer.Option("--shape", metavar="SHAPE", help=f"{SHAPE_FORM}.")],
+    shape: Annotated[str, typer.Option("--shape", metavar="SHAPE", help=_FORMS)],
     out: Annotated[Path, typer.Option(metavar="DIR", help="The folder to write.")],
-    kind: Annotated[str, typer.Option("--type", metavar="K[/V]", help="The cache's type.")] = "f16",
+    family: FamilyName = "decode",
+    kind: Annotated[str, typer.Option("--type", metavar="TYPE", help=_TYPE_HELP)] = "f16",
     gpu: options.Gpus = None,
     profile: options.ProfileFile = None,
     backend: options.BackendOption = None,
@@ -31,18 +41,20 @@ def emit(
     force: Annotated[bool, typer.Option("--force", help="Overwrite edited files.")] = False,
     json: options.Json = False,
 ) -> None:
-    """Write decode attention with a C launcher, a Makefile and a self-test. It is tuned if the card is here."""
+    """Write a family with a C launcher, a Makefile and a self-test. Attention is tuned if the card is here."""
     from gpu_advisor.machine import Machine
     from gpu_advisor.probes.local import LocalMachine
     from gpu_advisor.probes.runner import Runner
     from gpu_advisor.writers.folder import write_files
     from gpu_advisor.writers.kernel import standalone_files
 
-    ((_, wanted),), machine = cases([shape], [kind]), Machine(gpu, profile)
+    ((_, wanted),), machine = _named(family).cases([shape], [kind]), Machine(gpu, profile)
     if not (known := machine.named()):
         with Runner(options.progress) as runner:
             local = LocalMachine(runner, options.backend_of(backend))
-            known = local.tuned([(_numbered(local.measured().devices, device).gpu, wanted)])
+            known = local.measured()
+            if isinstance(wanted, DecodeShape):
+                known = local.tuned([(_numbered(known.devices, device).gpu, wanted)])
     for problem in known.problems:
         typer.echo(f"note: {problem}", err=True)
     card = _numbered(machine.budgeted(known).devices, device)
@@ -55,61 +67,61 @@ def emit(
 
 @app.command()
 def bench(
+    family: FamilyName = "decode",
     shapes: Shapes = None,
     types: Types = None,
     backend: options.BackendOption = None,
     device: DeviceNumber = 0,
-    peers: Annotated[bool, typer.Option(help="Also time llama.cpp, PyTorch and FlashInfer, where installed.")] = True,
+    peers: Annotated[bool, typer.Option(help="Also time llama.cpp, PyTorch, FlashInfer and FLA, if installed.")] = True,
+    drift: Annotated[bool, typer.Option("--drift", help="Also measure LeapQuant's drift over 32k steps.")] = False,
     json: options.Json = False,
 ) -> None:
-    """Tune decode attention, then time it beside a pure read and each installed peer."""
-    from gpu_advisor.kernels.decode.bench import compare, installed_peers
-
-    wanted = cases(shapes, types)
+    """Time a family beside its baseline and each installed peer. Attention is tuned first."""
+    chosen = _named(family)
+    wanted = chosen.cases(shapes or chosen.timed_shapes, types or chosen.timed_types)
+    if drift and not chosen.drift:
+        raise AdvisorError(f"{family} keeps no state that could drift: --drift is for --family leapquant")
     runtime = _open(backend, device)
-    rivals = installed_peers(runtime.gpu) if peers else {}
+
     # With --json the tables go to standard error, as progress.
+    def shown(timed: Timed) -> object:
+        typer.echo("\n".join(["", *timed.lines]), err=json)
+        return timed.record
+
     typer.echo(f"{runtime.gpu.name}, through {runtime.gpu.backend}. All figures are measured.", err=json)
-    results = []
-    for name, shape in wanted:
-        result = compare(runtime, shape, rivals)
-        results.append({"name": name, **asdict(result)})
-        rows = [
-            [e.name, f"{e.microseconds:,.1f} us", f"spread {e.spread:.1%}", f"{e.share_of_ceiling:.1%} of a pure read"]
-            for e in (*result.kernels, *result.peers)
-        ]
-        title = f"\n{name}: {shape}; a pure read reaches {result.ceiling_bytes_per_s / 1e9:,.0f} GB/s"
-        typer.echo("\n".join([title, *table(rows, "<><>")]), err=json)
+    results = [shown(timed) for timed in chosen.bench(runtime, wanted, peers)]
+    more = {"drift": shown(chosen.drift(runtime))} if drift and chosen.drift else {}
     if json:
-        _print_json(gpu=runtime.gpu, basis="measured", cases=results)
+        _print_json(gpu=runtime.gpu, basis="measured", cases=results, **more)
 
 
 @app.command()
 def check(
+    family: FamilyName = "decode",
     shapes: Shapes = None,
     types: Types = None,
     backend: options.BackendOption = None,
     device: DeviceNumber = 0,
     json: options.Json = False,
 ) -> None:
-    """Compare every configuration of decode attention with a float64 reference."""
-    from gpu_advisor.kernels.decode.check import worst_errors, wrong
-    from gpu_advisor.kernels.decode.space import candidates
-
-    wanted = cases(shapes, types)
+    """Compare a family with a float64 reference: every configuration of attention, or a LeapQuant state's life."""
+    chosen = _named(family)
+    wanted = chosen.cases(shapes or chosen.checked_shapes, types)
     runtime = _open(backend, device)
-    results = []
-    for name, shape in wanted:
-        configs = candidates(shape, runtime.gpu)
-        errors = worst_errors(runtime, shape, configs)
-        results.append((name, shape, max(errors), not wrong(shape, configs, errors)))
+    results = [(name, shape, chosen.check(runtime, shape)) for name, shape in wanted]
     if json:
-        checked = [dict(zip(("name", "shape", "error", "passed"), row, strict=True)) for row in results]
-        _print_json(gpu=runtime.gpu, basis="measured", cases=checked)
+        cases = [{"name": n, "shape": s, "error": c.error, "passed": c.passed, **c.details} for n, s, c in results]
+        _print_json(gpu=runtime.gpu, basis="measured", cases=cases)
     else:
-        rows = [[name, str(shape), f"error {error:.1e}", "ok" if ok else "WRONG"] for name, shape, error, ok in results]
-        print("\n".join([f"{runtime.gpu.name}, through {runtime.gpu.backend}", *table(rows, "<<><")]))
-    raise typer.Exit(0 if all(passed for *_, passed in results) else 1)
+        rows = [[n, str(s), f"error {c.error:.1e}", "ok" if c.passed else "WRONG", c.remark] for n, s, c in results]
+        print("\n".join([f"{runtime.gpu.name}, through {runtime.gpu.backend}", *table(rows, "<<><<")]))
+    raise typer.Exit(0 if all(checked.passed for *_, checked in results) else 1)
+
+
+def _named(family: str) -> Family[Any]:
+    if family.lower() not in FAMILIES:
+        raise AdvisorError(f"--family takes {' or '.join(FAMILIES)}, not {family!r}")
+    return FAMILIES[family.lower()]
 
 
 def _numbered(cards: Sequence[Card], number: int) -> Card:

@@ -1,4 +1,4 @@
-"""The decode kernel for one card and shape, as a folder that builds and tests itself without Python."""
+"""A kernel family for one card and shape, as a folder that builds and tests itself without Python."""
 
 import re
 from importlib.resources import files
@@ -8,30 +8,39 @@ from pydantic_core import to_json
 from gpu_advisor.kernels.decode.config import MERGE_THREADS, geometry, source, tolerance
 from gpu_advisor.kernels.decode.shape import CACHE_TYPES, DecodeShape
 from gpu_advisor.kernels.decode.space import untuned
+from gpu_advisor.kernels.gpu import Gpu
+from gpu_advisor.kernels.leapquant import shape as leapquant
+from gpu_advisor.kernels.leapquant.shape import DeltaShape
 from gpu_advisor.probes.profile import Device
 from gpu_advisor.writers.templating import render
 
 _SUFFIXES = {"cuda": "cu", "hip": "hip", "opencl": "cl"}
+_STREAMS = {"cuda": "a cudaStream_t", "hip": "a hipStream_t", "opencl": "an in-order cl_command_queue"}
 
 
-def kernel_files(device: Device, shape: DecodeShape) -> dict[str, bytes]:
+def kernel_files(device: Device, shape: DecodeShape | DeltaShape) -> dict[str, bytes]:
     """By path within a plan's folder."""
-    folder = re.sub("[^a-z0-9]+", "-", device.gpu.name.lower()).strip("-") or "gpu"
+    card = re.sub("[^a-z0-9]+", "-", device.gpu.name.lower()).strip("-") or "gpu"
+    folder = card if isinstance(shape, DecodeShape) else f"{card}/leapquant"
     return {f"kernels/{folder}/{name}": data for name, data in standalone_files(device, shape).items()}
 
 
-def standalone_files(device: Device, shape: DecodeShape) -> dict[str, bytes]:
+def standalone_files(device: Device, shape: DecodeShape | DeltaShape) -> dict[str, bytes]:
+    return _decode(device, shape) if isinstance(shape, DecodeShape) else _leapquant(device.gpu, shape)
+
+
+def _decode(device: Device, shape: DecodeShape) -> dict[str, bytes]:
     gpu, tuning = device.gpu, device.tuning(shape)
     timed = tuning.best if tuning and not device.tuning_doubt else None
     config = timed.config if timed else untuned(shape, gpu, device.rate_values)
     checked = next((t for t in (*tuning.splits, *tuning.variants) if t.config == config), None) if tuning else None
-    launch, kernel = geometry(shape, config), f"decode.{_SUFFIXES[gpu.backend]}"
     values = {
-        "gpu": gpu,
         "shape": shape,
         "config": config,
-        "launch": launch,
-        "kernel": kernel,
+        "source": source(shape, config),
+        "timed": timed,
+        "checked": checked,
+        "launch": geometry(shape, config),
         "merge_threads": MERGE_THREADS,
         "types": CACHE_TYPES,
         "tolerance": tolerance(shape, config),
@@ -46,15 +55,30 @@ def standalone_files(device: Device, shape: DecodeShape) -> dict[str, bytes]:
         "basis": "measured" if timed else "computed",
         "tuning": tuning,
     }
-    texts = {
-        kernel: render("decode/kernel.j2", **values, timed=timed, checked=checked, source=source(shape, config)),
-        "decode.h": render("decode/decode.h.j2", **values),
-        "Makefile": render("decode/Makefile.j2", **values),
+    return _folder("decode", gpu, **values) | {"tuning.json": to_json(record, indent=2) + b"\n"}
+
+
+def _leapquant(gpu: Gpu, shape: DeltaShape) -> dict[str, bytes]:
+    constants = {"size": leapquant.SIZE, "taps": leapquant.TAPS, "kernels": leapquant.KERNELS}
+    return _folder("leapquant", gpu, shape=shape, source=leapquant.source(shape), **constants)
+
+
+def _folder(family: str, gpu: Gpu, /, **values: object) -> dict[str, bytes]:
+    """From the family's own templates, and those that all share."""
+    kernel, api = f"{family}.{_SUFFIXES[gpu.backend]}", "opencl" if gpu.backend == "opencl" else "native"
+    overlap = int(gpu.backend == "cuda" and gpu.sm >= 90)
+    values |= {"family": family, "gpu": gpu, "kernel": kernel, "stream": _STREAMS[gpu.backend], "overlap": overlap}
+    rendered = {
+        kernel: f"{family}/kernel.j2",
+        f"{family}.h": f"{family}/{family}.h.j2",
+        "Makefile": "standalone/Makefile.j2",
     }
-    fixed = files("gpu_advisor.templates") / "decode"
-    launcher = "launch_opencl.cpp" if gpu.backend == "opencl" else "launch_native.cpp"
-    return {name: text.encode() for name, text in texts.items()} | {
-        "launch.cpp": (fixed / launcher).read_bytes(),
-        "self_test.cpp": (fixed / "self_test.cpp").read_bytes(),
-        "tuning.json": to_json(record, indent=2) + b"\n",
+    copied = {
+        "launch.cpp": f"{family}/launch.cpp",
+        "launch.h": f"standalone/launch_{api}.h",
+        "self_test.cpp": f"{family}/self_test.cpp",
+        "self_test.h": "standalone/self_test.h",
+    }
+    return {name: render(path, **values).encode() for name, path in rendered.items()} | {
+        name: files("gpu_advisor.templates").joinpath(path).read_bytes() for name, path in copied.items()
     }

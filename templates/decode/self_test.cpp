@@ -1,82 +1,15 @@
 // Compares the kernel with attention in double precision, on random caches of several lengths. It is also an example
 // of how to call it.
 
-#include <algorithm>
-#include <cmath>
-#include <cstdio>
-#include <cstdlib>
-#include <cstring>
 #include <numeric>
-#include <random>
-#include <vector>
 
 #include "decode.h"
-
-static void require(int error, const char* what) {
-  if (error) std::printf("%s failed with error %d\n", what, error), std::exit(1);
-}
-
-#ifdef DECODE_OPENCL
-#include <CL/cl.h>
-
-static cl_context context;
-static void* open_stream() {
-  cl_platform_id platforms[16];
-  cl_uint count;
-  cl_device_id device = nullptr;
-  cl_int error;
-  require(clGetPlatformIDs(16, platforms, &count), "finding OpenCL");
-  for (cl_device_type type : {cl_device_type(CL_DEVICE_TYPE_GPU), cl_device_type(CL_DEVICE_TYPE_ALL)})
-    for (cl_uint i = 0; i < std::min(count, 16u) && !device; i++) clGetDeviceIDs(platforms[i], type, 1, &device, nullptr);
-  context = clCreateContext(nullptr, 1, &device, nullptr, nullptr, &error);
-  require(error, "opening a device");
-  return clCreateCommandQueue(context, device, 0, nullptr);
-}
-static void* to_device(const void* data, size_t size) {
-  return clCreateBuffer(context, CL_MEM_COPY_HOST_PTR, size, const_cast<void*>(data), nullptr);
-}
-static int to_host(void* stream, void* to, void* from, size_t size) {
-  return clEnqueueReadBuffer((cl_command_queue)stream, (cl_mem)from, CL_TRUE, 0, size, to, 0, nullptr, nullptr);
-}
-
-#else
-#ifdef DECODE_HIP
-#include <hip/hip_runtime.h>
-#define API(name) hip##name
-#else
-#include <cuda_runtime.h>
-#define API(name) cuda##name
-#endif
-
-static void* open_stream() { return nullptr; }
-static void* to_device(const void* data, size_t size) {
-  void* buffer;
-  require(API(Malloc)(&buffer, size), "allocating");
-  require(API(Memcpy)(buffer, data, size, API(MemcpyHostToDevice)), "copying");
-  return buffer;
-}
-static int to_host(void*, void* to, void* from, size_t size) { return API(Memcpy)(to, from, size, API(MemcpyDeviceToHost)); }
-#endif
-
-template <class T> static void* to_device(const std::vector<T>& values) { return to_device(values.data(), values.size() * sizeof(T)); }
+#include "self_test.h"
 
 constexpr int PAGE_TOKENS = DECODE_PAGE ? DECODE_PAGE : 1504, PAGES = (1504 + PAGE_TOKENS - 1) / PAGE_TOKENS;
 constexpr int MASK_STRIDE = 1504, BATCH = 4, ROWS = BATCH * DECODE_QUERIES * DECODE_HEADS;
 constexpr uint16_t MINUS_INFINITY = 0xfc00;
 static const std::vector<int> LENGTHS = {1501, 17, 1, 0};
-static std::mt19937 generator;
-
-static double from_bits(unsigned bits, int exponent_bits, int mantissa_bits) {
-  const int exponent = bits >> mantissa_bits & ((1 << exponent_bits) - 1), bias = (1 << (exponent_bits - 1)) - 1;
-  const int mantissa = (bits & ((1 << mantissa_bits) - 1)) | (exponent ? 1 << mantissa_bits : 0);
-  return std::ldexp(bits >> (exponent_bits + mantissa_bits) & 1 ? -mantissa : mantissa, std::max(exponent, 1) - bias - mantissa_bits);
-}
-
-// Of either sign, from 2^top / 8 up to 2^top.
-static unsigned random_bits(int exponent_bits, int mantissa_bits, int top) {
-  const unsigned exponent = (1 << (exponent_bits - 1)) - 2 + top - generator() % 3;
-  return (generator() % 2 << exponent_bits | exponent) << mantissa_bits | generator() % (1 << mantissa_bits);
-}
 
 // Appends one head of one token, as bytes and as the numbers that they stand for.
 static void add_head(decode_type type, std::vector<uint8_t>& bytes, std::vector<float>& numbers) {
@@ -128,7 +61,7 @@ int main() {
   call.scale = 1 / std::sqrt(float(DECODE_HEAD_SIZE)), call.out_scale = 0.5f, call.soft_cap = 3;
   call.out = to_device(out), call.workspace = to_device(std::vector<uint8_t>(decode_workspace_bytes(BATCH), 255));
   require(decode_launch(&call, stream), "decode_launch");
-  require(to_host(stream, out.data(), call.out, out.size() * sizeof(float)), "the kernel");
+  out = to_host<float>(stream, call.out, out.size());
 
   double worst = 0;
   for (int row = 0; row < ROWS; row++) {
@@ -147,13 +80,8 @@ int main() {
       total += weight;
       for (int e = 0; e < DECODE_VALUE_SIZE; e++) sums[e] += weight * (DECODE_LATENT ? k : v)[at + e];
     }
-    double distance = 0, size = 1e-60;
-    for (int e = 0; e < DECODE_VALUE_SIZE; e++) {
-      const double expected = total > 0 ? call.out_scale * sums[e] / total : 0;
-      distance += std::pow(out[row * DECODE_VALUE_SIZE + e] - expected, 2), size += expected * expected;
-    }
-    worst = std::isnan(distance) ? INFINITY : std::max(worst, std::sqrt(distance / size));
+    for (double& sum : sums) sum = total > 0 ? call.out_scale * sum / total : 0;
+    worst = std::max(worst, error_of(&out[row * DECODE_VALUE_SIZE], sums));
   }
-  std::printf("%s: the worst row's error is %.1e, and the limit %.1e\n", worst <= DECODE_TOLERANCE ? "ok" : "WRONG", worst, DECODE_TOLERANCE);
-  return worst > DECODE_TOLERANCE;
+  return !report("the worst row", worst, DECODE_TOLERANCE);
 }

@@ -6,7 +6,7 @@ import subprocess
 import pytest
 
 from gpu_advisor import api
-from gpu_advisor.commands.kernel_options import cases
+from gpu_advisor.commands.kernels import FAMILIES
 from gpu_advisor.probes import catalog
 from gpu_advisor.probes.discovery import blank_device
 from gpu_advisor.writers.folder import write_files
@@ -24,19 +24,30 @@ def make_test(folder):
     return subprocess.run([program("make"), "-s", "-C", folder, "test"], capture_output=True, text=True)
 
 
-@pytest.mark.parametrize(("shape", "kind"), CASES)
-def test_the_opencl_folder_builds_and_its_self_test_can_fail(tmp_path, shape, kind):
+def build_for_opencl(folder, family, shape, kind):
     gpu = open_runtime("opencl", cpu=True).gpu
     if subprocess.run(
         [program("c++"), "-E", "-include", "CL/cl.h", "-xc++", "/dev/null"], capture_output=True
     ).returncode:
         pytest.skip("OpenCL's headers are not installed")
     device = blank_device(gpu, None).model_copy(update={"rates": catalog.lookup("P40").rates()})
-    write_files(tmp_path, standalone_files(device, cases([shape], [kind])[0][1]), force=False)
-    done = make_test(tmp_path)
-    assert (done.returncode, done.stdout[:3]) == (0, "ok:"), done.stderr
-    assert subprocess.run([program("cc"), "-std=c99", "-fsyntax-only", "-xc", tmp_path / "decode.h"]).returncode == 0
+    write_files(folder, standalone_files(device, FAMILIES[family].parse(shape, [kind])[0]), force=False)
+    done = make_test(folder)
+    assert (done.returncode, done.stdout[:3]) == (0, "ok:"), done.stdout + done.stderr
+    assert subprocess.run([program("cc"), "-std=c99", "-fsyntax-only", "-xc", folder / f"{family}.h"]).returncode == 0
 
+
+def test_the_leapquant_folder_lives_a_life_and_its_self_test_can_fail(tmp_path):
+    build_for_opencl(tmp_path, "leapquant", "1,2,1,3+window=16", "f16")
+    launcher = tmp_path / "launch.cpp"  # a rejected draft's row would stay in the convolution
+    launcher.write_text(launcher.read_text().replace("p->accepted, p->rows.data", "layer->slots, p->rows.data"))
+    done = make_test(tmp_path)
+    assert (done.returncode != 0, "WRONG: the error of the worst fused step" in done.stdout) == (True, True)
+
+
+@pytest.mark.parametrize(("shape", "kind"), CASES)
+def test_the_opencl_folder_builds_and_its_self_test_can_fail(tmp_path, shape, kind):
+    build_for_opencl(tmp_path, "decode", shape, kind)
     if (shape, kind) == CASES[0]:
         kernel = tmp_path / "decode.cl"
         kernel.write_text(kernel.read_text().replace("#define LOG2_E 1.44", "#define LOG2_E 1.45"))
@@ -72,6 +83,18 @@ def test_a_tuned_folder_passes_on_its_card(tmp_path, backend, compiler, shape, k
     assert json.loads((tmp_path / "tuning.json").read_text())["checked_on_card"]
     done = make_test(tmp_path)
     assert (done.returncode, done.stdout[:3]) == (0, "ok:"), done.stderr
+
+
+@pytest.mark.gpu
+@pytest.mark.parametrize(("backend", "compiler"), [("cuda", "nvcc"), ("hip", "hipcc"), ("opencl", "c++")])
+@pytest.mark.parametrize(
+    ("shape", "kind"), [("1,12,4,3", "f16"), ("1,48,16,1+window=8", "bf16"), ("1,3,3,8+window=64+rank=8", "f16")]
+)
+def test_a_leapquant_folder_passes_on_its_card(tmp_path, backend, compiler, shape, kind):
+    device, _ = blank_device(open_runtime(backend).gpu, None), program(compiler)
+    write_files(tmp_path, standalone_files(device, FAMILIES["leapquant"].parse(shape, [kind])[0]), force=False)
+    done = make_test(tmp_path)
+    assert (done.returncode, done.stdout[:3]) == (0, "ok:"), done.stdout + done.stderr
 
 
 @pytest.mark.parametrize("engine", ["vllm", "sglang"])

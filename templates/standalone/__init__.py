@@ -1,0 +1,1 @@
+"""What the emitted folder of every kernel family holds: the build, the launch helper and the self-test's plumbing."""
