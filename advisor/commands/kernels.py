@@ -8,7 +8,6 @@ import typer
 
 from gpu_advisor.commands import kernel_decode, kernel_leapquant, options
 from gpu_advisor.commands.kernel_family import Family, Timed
-from gpu_advisor.kernels.decode.shape import DecodeShape
 from gpu_advisor.kernels.errors import AdvisorError
 from gpu_advisor.writers.terminal import table
 
@@ -41,7 +40,7 @@ def emit(
     force: Annotated[bool, typer.Option("--force", help="Overwrite edited files.")] = False,
     json: options.Json = False,
 ) -> None:
-    """Write a family with a C launcher, a Makefile and a self-test. Attention is tuned if the card is here."""
+    """Write a family with a C launcher, a Makefile and a self-test. It is measured first if the card is here."""
     from gpu_advisor.machine import Machine
     from gpu_advisor.probes.local import LocalMachine
     from gpu_advisor.probes.runner import Runner
@@ -52,9 +51,7 @@ def emit(
     if not (known := machine.named()):
         with Runner(options.progress) as runner:
             local = LocalMachine(runner, options.backend_of(backend))
-            known = local.measured()
-            if isinstance(wanted, DecodeShape):
-                known = local.tuned([(_numbered(known.devices, device).gpu, wanted)])
+            known = local.tuned([(_numbered(local.measured().devices, device).gpu, wanted)])
     for problem in known.problems:
         typer.echo(f"note: {problem}", err=True)
     card = _numbered(machine.budgeted(known).devices, device)

@@ -11,6 +11,7 @@ from gpu_advisor.plan import Plan
 from gpu_advisor.probes.store import read_json
 from gpu_advisor.rules.choices import server_targets
 from gpu_advisor.rules.engines import engine_named
+from gpu_advisor.rules.leapquant import delta_targets
 from gpu_advisor.writers.kernel import kernel_files
 from gpu_advisor.writers.script import shell_scripts
 
@@ -27,6 +28,9 @@ def write_plan(plan: Plan, folder: Path, *, force: bool = False) -> list[Path]:
     server = engine.resolve(plan.model, plan.profile, plan.launch.launch())
     for device, shape in server_targets(engine, plan.model, server, plan.workload, kv_type):
         files |= kernel_files(device, shape)
+    if window := plan.choices.leapquant_window.value:
+        for device, layer in delta_targets(engine, plan.model, server, plan.workload, int(window)):
+            files |= kernel_files(device, layer)
     if plan.drop_in and plan.drop_in.in_use:
         from gpu_advisor.writers.drop_in import drop_in_files  # which imports llama.cpp's rules
 

@@ -26,7 +26,7 @@ def kernel_files(device: Device, shape: DecodeShape | DeltaShape) -> dict[str, b
 
 
 def standalone_files(device: Device, shape: DecodeShape | DeltaShape) -> dict[str, bytes]:
-    return _decode(device, shape) if isinstance(shape, DecodeShape) else _leapquant(device.gpu, shape)
+    return _decode(device, shape) if isinstance(shape, DecodeShape) else _leapquant(device, shape)
 
 
 def _decode(device: Device, shape: DecodeShape) -> dict[str, bytes]:
@@ -58,9 +58,11 @@ def _decode(device: Device, shape: DecodeShape) -> dict[str, bytes]:
     return _folder("decode", gpu, **values) | {"tuning.json": to_json(record, indent=2) + b"\n"}
 
 
-def _leapquant(gpu: Gpu, shape: DeltaShape) -> dict[str, bytes]:
+def _leapquant(device: Device, shape: DeltaShape) -> dict[str, bytes]:
+    found = None if device.tuning_doubt else device.measurement(shape)
+    trial = next((one for one in found.windows if one.window == shape.window), None) if found else None
     constants = {"size": leapquant.SIZE, "taps": leapquant.TAPS, "kernels": leapquant.KERNELS}
-    return _folder("leapquant", gpu, shape=shape, source=leapquant.source(shape), **constants)
+    return _folder("leapquant", device.gpu, shape=shape, trial=trial, source=leapquant.source(shape), **constants)
 
 
 def _folder(family: str, gpu: Gpu, /, **values: object) -> dict[str, bytes]:
