@@ -41,6 +41,7 @@ class Common:
     assume_idle: options.AssumeIdle = False
     strict: options.Strict = False
     json: options.Json = False
+    verbose: options.Verbose = False
 
     def workload(self) -> "Workload":
         from gpu_advisor.rules.workload import Workload
@@ -88,7 +89,7 @@ def recommend(
 ) -> None:
     """Measure the GPU, and choose the best launch for a model."""
     from gpu_advisor import api
-    from gpu_advisor.writers.plan_text import plan_text
+    from gpu_advisor.writers.plan_text import plan_text, written_text
 
     key_file = api_key_file and str(api_key_file.absolute())
     plan = api.recommend(
@@ -102,9 +103,9 @@ def recommend(
         progress=progress,
     )
     written = api.write_plan(plan, out, force=force) if out and plan.verdict != "fails" else []
-    print(plan.summary_json() if common.json else plan_text(plan))
-    if written:
-        typer.echo("\nWrote " + "\n      ".join(map(str, written)), err=common.json)
+    print(plan.summary_json() if common.json else plan_text(plan, verbose=common.verbose))
+    if out and written:
+        typer.echo(written_text(out, written), err=common.json)
     raise typer.Exit(common.status(plan.verdict))
 
 

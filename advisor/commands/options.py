@@ -81,6 +81,7 @@ EngineTargets = Annotated[
 ]
 Strict = Annotated[bool, typer.Option("--strict", help="Exit with 1 for degraded and uncertain too.")]
 Json = Annotated[bool, typer.Option("--json", help="Print one JSON object, and nothing else.")]
+Verbose = Annotated[bool, typer.Option("--verbose", "-v", help="Give every reason, and the table of memory.")]
 
 
 def spliced(group: type) -> Callable[[Command], Command]:

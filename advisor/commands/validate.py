@@ -94,11 +94,11 @@ def validate(
     if log is not None and validations:
         validations, check = _beside_log(log, validations, check)
     if fix and validations:
-        verdict = _fix(validations, check, form, write=write)
+        verdict = _fix(validations, check, form, write=write, verbose=common.verbose)
         raise typer.Exit(2 if faults else common.status(verdict))
     report = Report.joined([validation.report() for validation in validations])
     if report.servers or (form is Format.json and not faults):
-        print(_written(report, form))
+        print(_written(report, form, verbose=common.verbose))
     raise typer.Exit(2 if faults else common.status(report.verdict))
 
 
@@ -141,7 +141,7 @@ def _beside_log(name: str, validations: list["Validation"], check: Check) -> tup
     return [validation], check
 
 
-def _fix(validations: Sequence["Validation"], check: Check, form: Format, *, write: bool) -> "Verdict":
+def _fix(validations: Sequence["Validation"], check: Check, form: Format, *, write: bool, verbose: bool) -> "Verdict":
     """Returns the verdict on the files as they are left."""
     from gpu_advisor.fix import Fix
     from gpu_advisor.fixing.fixes import fix_of
@@ -155,7 +155,9 @@ def _fix(validations: Sequence["Validation"], check: Check, form: Format, *, wri
         print(json.dumps(fix.summary(originals), indent=2))
     else:
         text = fix_text(fix, originals)
-        print(_written(fix.before, form), verbatim(text) if form is Format.github else text, sep="\n\n")
+        print(
+            _written(fix.before, form, verbose=verbose), verbatim(text) if form is Format.github else text, sep="\n\n"
+        )
     return fix.verdict if write else fix.before.verdict
 
 
@@ -167,10 +169,10 @@ def _complain(error: AdvisorError, name: str, form: Format) -> None:
     options.complain(error)
 
 
-def _written(report: "Report", form: Format) -> str:
+def _written(report: "Report", form: Format, *, verbose: bool) -> str:
     if form is Format.json:
         return report.summary_json()
     from gpu_advisor.writers.github import annotations
     from gpu_advisor.writers.report_text import report_text
 
-    return annotations(report) if form is Format.github else report_text(report)
+    return annotations(report) if form is Format.github else report_text(report, verbose=verbose)

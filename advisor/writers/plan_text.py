@@ -1,32 +1,39 @@
-"""A plan for the terminal: the verdict and the command first."""
+"""A plan for the terminal, on one screen: the verdict and the command first."""
 
-import itertools
-import shlex
 from collections import Counter
+from collections.abc import Iterator, Sequence
+from pathlib import Path
 
-from gpu_advisor.kernels.sizes import MIB, show_bytes
-from gpu_advisor.plan import NodeCommand, Outline, Plan
+from gpu_advisor.plan import Outline, Plan
 from gpu_advisor.probes.profile import Device
 from gpu_advisor.rules import builds
-from gpu_advisor.rules.assessment import DeviceMemory
+from gpu_advisor.rules.assessment import Choice
 from gpu_advisor.rules.choices import CHOICE_NAMES, Choices
 from gpu_advisor.rules.engines import engine_named
+from gpu_advisor.rules.workload import Load
+from gpu_advisor.writers.command_text import command_lines, other_nodes, parameters, remarks
 from gpu_advisor.writers.finding_text import findings_text
-from gpu_advisor.writers.script import flag_groups, script_name
-from gpu_advisor.writers.terminal import painted, paragraph, table
-
-_COMMAND_WIDTH = 76
+from gpu_advisor.writers.memory_text import holders, memory_bars, memory_table
+from gpu_advisor.writers.terminal import columns, labelled, painted, paragraph, printable, wrapped
 
 
-def plan_text(plan: Plan) -> str:
-    engine, sections = engine_named(plan.launch.engine), [[heading(plan.verdict, subject(plan))]]
-    if plan.choices and plan.verdict != "fails":
-        usage = [paragraph(engine.usage, "  ")] if engine.usage else []
-        if not plan.model.path and (name := engine.model_of(plan.launch.launch())):
-            usage.insert(0, paragraph(f"{name} stands for your copy of the model.", "  "))
-        sections += [_command(plan.launch), usage + _options(plan), _other_nodes(plan), _choices(plan.choices)]
-    sections += [list(findings_text(plan.findings, {}))]
-    return "\n\n".join([*("\n".join(section) for section in sections if section), *figures(plan)])
+def plan_text(plan: Plan, *, verbose: bool = False) -> str:
+    sections, choices = [[heading(plan.verdict, subject(plan))]], plan.choices if plan.verdict != "fails" else None
+    findings = list(findings_text(plan.findings, {}))
+    if not choices:
+        sections += [findings, figures(plan, verbose=verbose)]
+    elif verbose:
+        sections += [_command(plan), figures(plan, verbose=True), _choices(choices), findings]
+    else:
+        sections += [_command(plan), [*figures(plan), *_chosen(plan, choices)], findings]
+    return "\n\n".join("\n".join(section) for section in sections if section)
+
+
+def written_text(folder: Path, paths: Sequence[Path]) -> str:
+    """A folder stands for the files in it."""
+    inside = (path.relative_to(folder).parts for path in paths)
+    names = dict.fromkeys(parts[0] + "/" * (len(parts) > 1) for parts in inside)
+    return paragraph(f"Wrote {', '.join(names)} in {folder}", indent=2)
 
 
 def heading(verdict: str, text: str) -> str:
@@ -34,20 +41,25 @@ def heading(verdict: str, text: str) -> str:
 
 
 def subject(plan: Plan | Outline) -> str:
-    engine, build = engine_named(plan.launch.engine), plan.launch.build
-    server = f"{engine.name} {engine.releases.find(build.version).name}"
     if isinstance(plan, Outline):
-        return f"{server}, with a model that is not known"
+        return f"{_engine(plan)}, with a model that is not known"
+    return f"{plan.model.name}, {plan.model.weights}, with {setting(plan)}"
+
+
+def _engine(plan: Plan | Outline) -> str:
+    engine = engine_named(plan.launch.engine)
+    return f"{engine.name} {engine.releases.find(plan.launch.build.version).name}"
+
+
+def setting(plan: Plan) -> str:
+    """The engine and the cards."""
+    server, build = _engine(plan), plan.launch.build
     if build.backend or (build.installed and build.installed.backends):
         server += f" {builds.backend_of(build, plan.profile)}"
     cards = Counter(f"{device.gpu.name} ({_origin(device)})" for device in plan.profile.devices)
     machine = " + ".join(f"{count}x {card}" if count > 1 else card for card, count in cards.items())
     machine += f", in each of {plan.profile.nodes} nodes" if plan.profile.nodes > 1 else ""
-    return f"{plan.model.name}, {plan.model.weights}, with {server} on {machine}"
-
-
-def figures(plan: Plan) -> list[str]:
-    return ["\n".join(section) for section in (_memory(plan), _speed(plan)) if section]
+    return f"{server} on {machine}"
 
 
 def _origin(device: Device) -> str:
@@ -60,83 +72,63 @@ def _origin(device: Device) -> str:
     )
 
 
-def _options(plan: Plan) -> list[str]:
-    return [f"  PARAMETER {name} {value}" for name, value in plan.launch.options.items()]
+def figures(plan: Plan, *, verbose: bool = False) -> list[str]:
+    memory = memory_table(plan) if verbose else memory_bars(plan)
+    return [*memory, *wrapped(holders(plan), "  ", "  "), *_speed(plan)]
 
 
-def _other_nodes(plan: Plan) -> list[str]:
-    """The second node's command, as what it changes. The later ones differ from it only in their rank."""
-    if not (others := plan.launch.other_nodes) or not plan.deployment:
-        return []
-    first = flag_groups(plan.launch.argv[1:])
-    changes = " ".join(shlex.join(group) for group in flag_groups(others[0].argv[1:]) if group not in first)
-    text = f"That is node 0, which the others reach at {plan.deployment.head_address} (--head-address). "
-    text += f"Node 1 runs the same with {changes}{', and so on' * (len(others) > 1)}: --out writes {script_name(1)}."
-    return [paragraph(text, "  ")]
+def conditions(load: Load) -> str:
+    """What a decode rate holds under."""
+    requests = ", summed over the requests" if load.concurrency > 1 else ""
+    return requests + (f", if {load.acceptance:.0%} of drafted tokens are accepted" if load.speculative else "")
 
 
-def _command(command: NodeCommand) -> list[str]:
-    program, (first, *groups) = command.argv[0], flag_groups(command.argv[1:])
-    pieces = [f"{name}={shlex.quote(value)}" for name, value in command.env.items()]
-    lines = [" "]
-    for piece in (*pieces, f"{program} {shlex.join(first)}".rstrip(), *map(shlex.join, groups)):
-        if len(lines[-1]) + len(piece) > _COMMAND_WIDTH and lines[-1].strip():
-            lines[-1:] = [f"{lines[-1]} \\", "   "]
-        lines[-1] += f" {piece}"
-    return lines
+def _command(plan: Plan) -> list[str]:
+    lines = [f"  {' '.join(line)}" for line in command_lines(plan.launch, min(columns(), 80) - 2)]
+    notes = " ".join(filter(None, (other_nodes(plan), *remarks(plan))))
+    # They are comments to a shell, so that a line too many can be pasted.
+    lines += wrapped(notes, "  # ", "  # ")
+    return lines + [f"  #   {printable(line)}" for line in parameters(plan)]
+
+
+def _speed(plan: Plan) -> Iterator[str]:
+    if not (speed := plan.speed):
+        return
+    load = plan.workload
+    decode = f"{speed.decode_tokens_per_s:,.1f} tokens/s ({speed.low:,.0f} to {speed.high:,.0f})"
+    yield labelled("Decode", f"{decode} at a depth of {load.depth:,}{conditions(load)} ({speed.basis})")
+    both = plan.drop_in
+    if both and (both.in_use or (plan.choices and both.with_tokens_per_s > both.without_tokens_per_s)):
+        rates = f"{both.with_tokens_per_s:,.1f} tokens/s with it, {both.without_tokens_per_s:,.1f} without"
+        yield labelled("Drop-in", f"{rates} ({both.basis}); {'in use' if both.in_use else '--accelerate uses it'}")
+    prompt = f"{speed.prefill_tokens_per_s:,.0f} tokens/s, so {speed.first_token_s:.2f} s for {load.prompt:,} tokens"
+    yield labelled("Prompt", f"{prompt} ({speed.basis})")
+
+
+def _chosen(plan: Plan, choices: Choices) -> Iterator[str]:
+    """The cache type with its main reason and what it costs. Of the others, only their values."""
+    kv_dtype, leapquant = choices.kv_dtype, choices.leapquant_window
+    if kv_dtype.value is not None:
+        cost = engine_named(plan.launch.engine).kv_costs.get(str(kv_dtype.value))
+        reason = kv_dtype.why.partition("; ")[0] + (f"; it is lossy: {cost}" if cost else "")
+        yield labelled("Cache", f"{_value(kv_dtype)}: {reason}")
+    others: dict[str, list[str]] = {"Chosen": [], "Emitted": []}
+    for key, choice in choices:
+        if choice is not kv_dtype and choice.value is not None:
+            text = f"{CHOICE_NAMES[key]} {choice.value} ({choice.basis}{', lossy' * (choice is leapquant)})"
+            others["Emitted" if choice.applied_by == "emitted-only" else "Chosen"].append(text)
+    lines = [(label, ", ".join(texts)) for label, texts in others.items() if texts]
+    yield from (labelled(label, text + "; -v says why" * (label == lines[-1][0])) for label, text in lines)
+
+
+def _value(choice: Choice) -> str:
+    return "none" if choice.value is None else f"{choice.value} ({choice.basis})"
 
 
 def _choices(choices: Choices) -> list[str]:
     lines = []
     for key, choice in choices:
-        value = "none" if choice.value is None else f"{choice.value} ({choice.basis})"
-        lines.append(paragraph(f"{value}: {choice.why}", f"{CHOICE_NAMES[key]:14}"))
+        lines.append(paragraph(f"{_value(choice)}: {choice.why}", f"{CHOICE_NAMES[key]:14}"))
         if losers := [other for other in choice.runners_up if other.why not in choice.why]:
             lines.append(paragraph("not " + "; nor ".join(f"{o.value}: {o.why}" for o in losers), " " * 14))
     return lines
-
-
-def _sizes(device: DeviceMemory) -> list[str]:
-    parts = ("weights", "kv", "recurrent", "compute", "overhead", "total", "error", "free")
-    return [f"{getattr(device, f'{part}_bytes') / MIB:,.0f}" for part in parts]
-
-
-def _memory(plan: Plan) -> list[str]:
-    memory, host = plan.memory, plan.profile.host
-    rows = [["GPU", "weights", "KV", "state", "buffers", "overhead", "total", "within", "left"]]
-    number = 0
-    for sizes, alike in itertools.groupby(memory.devices, _sizes):
-        count = len(list(alike))
-        rows.append([f"{number}-{number + count - 1}" if count > 1 else str(number), *sizes])
-        number += count
-    title = f"Memory in MiB ({memory.basis}), for {memory.kv_tokens:,} cached tokens"
-    if (span := memory.kv_tokens_range) and span[0] != span[1]:
-        title += f" ({span[0]:,} to {span[1]:,})"
-    if memory.devices:
-        free, overhead = ({getattr(d, f"{part}_basis") for d in memory.devices} for part in ("available", "overhead"))
-        title += f"; free memory {' or '.join(sorted(free))}, overhead {' or '.join(sorted(overhead))}"
-    holders = [
-        f"{holder.name} ({show_bytes(holder.bytes) if holder.bytes else 'size unknown'})"
-        for device in plan.profile.devices
-        for holder in device.vram.holders
-    ]
-    notes = f"The host holds {show_bytes(memory.host_bytes)} of {'an assumed' if host.guessed else 'its'} "
-    notes += f"{show_bytes(host.total_bytes)}."
-    notes += f" Already on the cards: {', '.join(holders)}; --assume-idle leaves them out." if holders else ""
-    return [paragraph(title), *(table(rows, ">" * 9) if memory.devices else []), paragraph(notes, "  ")]
-
-
-def _speed(plan: Plan) -> list[str]:
-    if not (speed := plan.speed):
-        return []
-    load = plan.workload
-    requests = ", summed over the requests" if load.concurrency > 1 else ""
-    drafts = f", if {load.acceptance:.0%} of drafted tokens are accepted" if load.speculative else ""
-    decode = f"{speed.decode_tokens_per_s:,.1f} tokens/s ({speed.low:,.0f} to {speed.high:,.0f})"
-    decode += f" at a depth of {load.depth:,}"
-    prompt = f"{speed.prefill_tokens_per_s:,.0f} tokens/s, so {speed.first_token_s:.2f} s for {load.prompt:,} tokens"
-    return [
-        f"Speed ({speed.basis})",
-        paragraph(decode + requests + drafts, "  decode  "),
-        paragraph(prompt, "  prompt  "),
-    ]

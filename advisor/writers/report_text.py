@@ -12,13 +12,13 @@ from gpu_advisor.writers.plan_text import figures, heading, subject
 from gpu_advisor.writers.terminal import paragraph
 
 
-def report_text(report: Report) -> str:
+def report_text(report: Report, *, verbose: bool = False) -> str:
     if len(report.servers) > 1:
-        return "\n\n".join([*_several(report), heading(report.verdict, tally(report))])
+        return "\n\n".join([*_several(report, verbose=verbose), heading(report.verdict, tally(report))])
     (answer,) = report.servers
     plan = answer.plan
     blocks = [heading(plan.verdict, subject(plan)), *findings_text(plan.findings, report.quotes), *_silenced(answer)]
-    return "\n\n".join([*blocks, *(figures(plan) if isinstance(plan, Plan) else ())])
+    return "\n\n".join([*blocks, *(["\n".join(figures(plan, verbose=verbose))] if isinstance(plan, Plan) else [])])
 
 
 def tally(report: Report) -> str:
@@ -27,13 +27,15 @@ def tally(report: Report) -> str:
     return f"{len(report.servers)} server{'s' * (len(report.servers) != 1)} ({counts})"
 
 
-def _several(report: Report) -> Iterator[str]:
+def _several(report: Report, *, verbose: bool) -> Iterator[str]:
     """Each server's figures in a line. What holds for several of them in one place is shown once."""
     shown: set[Finding] = set()
     for answer in report.servers:
         plan = answer.plan
         title = heading(plan.verdict, f"{answer.name} ({answer.file}:{answer.line}): {subject(plan)}")
-        yield "\n".join([title, *([paragraph(_figures(plan), "  ")] if isinstance(plan, Plan) else [])])
+        if isinstance(plan, Plan):
+            title = "\n".join([title, *(figures(plan, verbose=True) if verbose else [paragraph(_figures(plan), "  ")])])
+        yield title
         new = [finding for finding in plan.findings if finding not in shown]
         shown.update(finding for finding in new if finding.span or finding.severity == "note")
         yield from findings_text(new, report.quotes)

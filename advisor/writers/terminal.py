@@ -14,6 +14,10 @@ _COLOURS = {
     "ok": 32,
     "margin": 34,
     "note": 36,
+    "weights": 34,
+    "KV": 32,
+    "state": 35,
+    "other": 33,
 }
 
 
@@ -33,17 +37,26 @@ def cells(text: str) -> int:
 
 
 def painted(text: str, role: str) -> str:
-    """In the colour of a severity or a verdict, on a terminal only."""
+    """In the colour of a severity, a verdict or a part of memory, on a terminal only."""
     plain = not sys.stdout.isatty() or os.environ.get("NO_COLOR") or os.environ.get("TERM") == "dumb"
     return text if plain else f"\x1b[1;{_COLOURS[role]}m{text}\x1b[0m"
 
 
 def paragraph(text: str, first: str = "", indent: int | None = None) -> str:
     rest = " " * (len(first) if indent is None else indent)
+    return "\n".join(wrapped(text, first, rest))
+
+
+def wrapped(text: str, first: str, rest: str) -> list[str]:
+    """`first` and `rest` start the lines."""
     plain = printable(text.replace("\n", " ").replace("\t", " "))
-    return textwrap.fill(
+    return textwrap.wrap(
         plain, columns(), initial_indent=first, subsequent_indent=rest, break_on_hyphens=False, break_long_words=False
     )
+
+
+def labelled(label: str, text: str) -> str:
+    return paragraph(text, f"{label:8}")
 
 
 def table(rows: Sequence[Sequence[str]], aligns: str) -> list[str]:
