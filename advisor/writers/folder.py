@@ -20,7 +20,9 @@ _MANIFEST = ".gpu-advisor.json"
 
 
 def write_plan(plan: Plan, folder: Path, *, force: bool = False) -> list[Path]:
-    """The launch scripts, plan.json and a kernel for each kind of card, for a plan from `recommend`."""
+    """The launch scripts, plan.json, the page and a kernel for each kind of card, for a plan from `recommend`."""
+    from gpu_advisor.writers.page import page  # only --out needs it
+
     if plan.verdict == "fails" or not plan.choices:
         raise AdvisorError("only a recommendation that passes can be written")
     files = shell_scripts(plan) | {"plan.json": plan.model_dump_json(indent=1).encode() + b"\n"}
@@ -31,6 +33,7 @@ def write_plan(plan: Plan, folder: Path, *, force: bool = False) -> list[Path]:
     if window := plan.choices.leapquant_window.value:
         for device, layer in delta_targets(engine, plan.model, server, plan.workload, int(window)):
             files |= kernel_files(device, layer)
+    files["report.html"] = page(plan).encode()
     if plan.drop_in and plan.drop_in.in_use:
         from gpu_advisor.writers.drop_in import drop_in_files  # which imports llama.cpp's rules
 
