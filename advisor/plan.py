@@ -8,7 +8,7 @@ from typing import Any, Literal
 from pydantic import ConfigDict, Field
 
 from gpu_advisor.probes.profile import Profile, Record
-from gpu_advisor.rules.assessment import Assessment, DropInSpeed, Finding, Memory, Speed, Verdict
+from gpu_advisor.rules.assessment import Admission, Assessment, DropInSpeed, Finding, Memory, Speed, Verdict
 from gpu_advisor.rules.choices import Choices
 from gpu_advisor.rules.deployment import Deployment
 from gpu_advisor.rules.launch import Build, Launch, Word
@@ -74,6 +74,7 @@ class Plan(_Judged):
     choices: Choices | None = None
     memory: Memory
     speed: Speed | None
+    admission: Admission | None = None
     drop_in: DropInSpeed | None = None
     findings: tuple[Finding, ...]
     workload: Load

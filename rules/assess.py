@@ -49,7 +49,10 @@ def assess_resolved(
         findings += [finding for group in engine.advice for finding in group.run(case)]
     speed = engine.speed(server, load) if predictable else None
     drop_in = engine.drop_in(server, launch, load) if advised and predictable else None
-    return Assessment(workload=load, memory=memory, speed=speed, findings=by_severity(findings), drop_in=drop_in)
+    admission = engine.admission(server, load) if predictable else None
+    return Assessment(
+        workload=load, memory=memory, speed=speed, findings=by_severity(findings), admission=admission, drop_in=drop_in
+    )
 
 
 def explanations() -> dict[str, str]:

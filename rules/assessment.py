@@ -99,6 +99,30 @@ class DropInSpeed(Record):
     basis: Basis = "computed"
 
 
+class MixedStep(Record):
+    """A step in which decoders wait for a part of a prompt."""
+
+    budget_ms: float
+    prefill_tokens: int
+    """The most that the budget allows it."""
+    step_s: float
+    unbounded_step_s: float
+
+
+class Admission(Record):
+    """What becomes of the concurrent requests. The three counts add up to them."""
+
+    policy: Literal["prompt", "bounded"]
+    """A request enters if its prompt fits, or only if its output will too."""
+    request_tokens: int
+    running: int
+    preempted: int
+    """They enter, lose their blocks as the others grow, and are computed again."""
+    queued: int
+    mixed_step: MixedStep | None = None
+    basis: Basis = "computed"
+
+
 class Logged(Record):
     """The line of a server's log that shows a finding."""
 
@@ -144,6 +168,7 @@ class Assessment(Record):
     speed: Speed | None
     """None for a server that will not start, or a model that is not understood."""
     findings: tuple[Finding, ...]
+    admission: Admission | None = None
     drop_in: DropInSpeed | None = None
 
     @property

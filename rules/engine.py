@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 from typing import Generic, NamedTuple, TypeVar
 
 from gpu_advisor.probes.profile import Device, Profile
-from gpu_advisor.rules.assessment import Assessment, Choice, DropInSpeed, Finding, Memory, Severity, Speed
+from gpu_advisor.rules.assessment import Admission, Assessment, Choice, DropInSpeed, Finding, Memory, Severity, Speed
 from gpu_advisor.rules.deployment import Deployment
 from gpu_advisor.rules.knobs import Knobs
 from gpu_advisor.rules.launch import Build, Launch, Span, Word
@@ -184,6 +184,7 @@ class Engine(Generic[Resolved]):
     load: Callable[[Resolved, Workload], Load]
     memory: Callable[[Resolved], Memory]
     speed: Callable[[Resolved, Load], Speed]
+    admission: Callable[[Resolved, Load], Admission | None] = lambda *_: None
     attention: Callable[[Resolved, Load], str]
     """The attention kernel that decoding will run, and what bounds it, in words."""
     cache_formats: Callable[[Resolved], tuple[str, str]] | None = None

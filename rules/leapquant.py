@@ -44,9 +44,13 @@ class Window(NamedTuple):
     def is_bounded(self) -> bool:
         return max(self.drift, self.slow_drift) <= _MOST_DRIFT and self.growth <= _MOST_GROWTH
 
-    def __str__(self) -> str:
-        text = f"{self.seconds * 1e6:,.1f} us a layer, drift {self.drift:.2%} ({self.slow_drift:.2%} with slow gates)"
+    @property
+    def loss(self) -> str:
+        text = f"drift {self.drift:.2%} ({self.slow_drift:.2%} with slow gates)"
         return text + ("" if self.is_bounded else ", which is not bounded")
+
+    def __str__(self) -> str:
+        return f"{self.seconds * 1e6:,.1f} us a layer, {self.loss}"
 
 
 class Figures(NamedTuple):
@@ -100,8 +104,8 @@ def delta_targets(
 
 
 def figures(device: Device, shape: DeltaShape) -> Figures:
-    found = device.measurement(shape)
-    if found and not device.tuning_doubt:
+    found, doubt = device.measurement(shape), device.tuning_doubt
+    if found and not doubt and shape.window in (one.window for one in found.windows):
         windows = {
             one.window: Window(one.window, one.seconds, one.drift.output, one.slow_drift.output, one.slow_drift.growth)
             for one in found.windows
@@ -112,8 +116,8 @@ def figures(device: Device, shape: DeltaShape) -> Figures:
     rates, states = hardware.rates_of(device), shape.batch * shape.heads
     exact = rates.launch + _EXACT_LATENCY + states * (1 + shape.tokens) * STATE_BYTES / (_EXACT_READ * rates.read)
     windows = {size: _computed(rates, replace(shape, window=size)) for size in WINDOWS}
-    why = f"the card's timing is not believed, as {device.tuning_doubt}" if found else "not timed on this card"
-    return Figures(exact, windows, "computed", f"computed, {why}")
+    why = f"the card's timing is not believed, as {doubt}" if found and doubt else "not timed on this card"
+    return Figures(exact, windows, "computed", why)
 
 
 def _computed(rates: hardware.Rates, shape: DeltaShape) -> Window:

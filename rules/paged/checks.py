@@ -6,8 +6,10 @@ from datetime import timedelta
 from gpu_advisor.kernels.gpu import Gpu
 from gpu_advisor.kernels.sizes import MIB, show_bytes
 from gpu_advisor.rules import containers
+from gpu_advisor.rules.assessment import Severity
 from gpu_advisor.rules.engine import Case, Checks, Problem
 from gpu_advisor.rules.launch import Span
+from gpu_advisor.rules.paged.admission import admission, states_prompt
 from gpu_advisor.rules.paged.layouts import needs_remote_code
 from gpu_advisor.rules.paged.precision import has_bf16, has_fp8
 from gpu_advisor.rules.paged.server import AnyServer, Setup
@@ -207,21 +209,50 @@ def context_over_limit(case: Case[AnyServer]) -> Iterator[Problem]:
 def requests_queue(case: Case[AnyServer]) -> Iterator[Problem]:
     """Not all of the concurrent requests can run at once.
 
-    The rest wait. A request that was admitted and then finds no page is preempted, and its prompt is computed again.
+    The rest wait for one to end. Where some are let in first and then lose their place, requests-preempted says so.
 
     Source: vLLM's v1/core/sched/scheduler.py and SGLang's managers/scheduler.py.
     """
     server, load = case.server, case.load
     setup: Setup = server.setup
     if 0 < (at_once := server.at_once(load.context)) < load.concurrency:
-        capped = at_once == setup.sequences * setup.parallel.pools
+        room_for = int(server.pool.room(load.context))
+        capped = room_for > setup.sequences
         message = f"{at_once} of the {load.concurrency} requests can have {load.context:,} tokens at once"
+        message += "; the rest wait, and none is preempted" * setup.reserves_growth
         plain = any(kernel.kv_type.family == "plain" for kernel in setup.kernels.values())
         room = f"a shorter context{', an 8-bit cache' * plain} or more cards"
         fix = "raise the limit on running requests" if capped else room
-        key = "max-num-seqs" if setup.settings.has("max-num-seqs") else "max-running-requests"
-        remedies = (setting(f"--{key}", load.concurrency),) * capped
+        key = _sequences_key(setup)
+        remedies = (setting(f"--{key}", min(load.concurrency, room_for)),) * capped
         yield Problem("warning", message, fix, setup.settings.span(key), remedies=remedies)
+
+
+def _sequences_key(setup: Setup) -> str:
+    return "max-num-seqs" if setup.settings.has("max-num-seqs") else "max-running-requests"
+
+
+@check
+def requests_preempted(case: Case[AnyServer]) -> Iterator[Problem]:
+    """More requests are let in than the pool can hold once their outputs have grown.
+
+    The last one then loses its blocks, stalls, and has its prompt computed again, which waiting would not have cost.
+    A limit on running requests prevents it, as does vllm-rdna's bounded admission, which comes with LeapQuant. Without
+    --prompt this is only a note, on requests that fill the context.
+
+    Source: vLLM's v1/core/sched/scheduler.py, and opengfx1030/vllm-rdna's docs/rdna2/leapquant-gdn-2026-11-13.md.
+    """
+    setup: Setup = case.server.setup
+    if (entry := admission(case.server, case.load)).preempted:
+        key, limit = _sequences_key(setup), entry.running // setup.parallel.pools
+        message = (
+            f"in blocks of {case.server.pool.block_size:,}, {entry.running + entry.preempted} requests are let in "
+        )
+        message += f"and only {entry.running} can grow to {entry.request_tokens:,} tokens: "
+        message += f"{entry.preempted} would be preempted, and computed again"
+        severity: Severity = "warning" if states_prompt(case.load) else "note"
+        fix, remedies = f"--{key} {limit} lets the rest wait instead", (setting(f"--{key}", limit),)
+        yield Problem(severity, message, fix, setup.settings.span(key), remedies=remedies)
 
 
 @check

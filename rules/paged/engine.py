@@ -3,7 +3,7 @@
 from typing import Any
 
 from gpu_advisor.rules.engine import Checks
-from gpu_advisor.rules.paged import checks, memory, speed, spelling, variables
+from gpu_advisor.rules.paged import admission, checks, memory, speed, spelling, variables
 
 SHARED: dict[str, Any] = {
     "devices": lambda server: server.setup.cards,
@@ -14,6 +14,7 @@ SHARED: dict[str, Any] = {
     "memory": memory.memory,
     "cache_formats": memory.cache_formats,
     "speed": speed.speed,
+    "admission": admission.admission,
     "attention": speed.describe_attention,
 }
 

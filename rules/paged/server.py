@@ -175,6 +175,9 @@ class Pool(Protocol):
     def room(self, length: int) -> float:
         """How many requests of this length it holds."""
 
+    def admits(self, prompt: int) -> int:
+        """How many requests enter, if nothing is kept for their outputs."""
+
     def held(self, stage: int) -> tuple[int, int]:
         """On a rank of this stage, the bytes of keys and values, and those of recurrent state."""
 

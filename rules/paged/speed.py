@@ -1,7 +1,5 @@
 """How fast a paged server will run: every kernel of a step, stage after stage, and then the queue."""
 
-import math
-
 from gpu_advisor.kernels.formats import FORMATS
 from gpu_advisor.kernels.sizes import ceil_div
 from gpu_advisor.probes.profile import Device
@@ -9,11 +7,12 @@ from gpu_advisor.rules import hardware
 from gpu_advisor.rules.assessment import Speed
 from gpu_advisor.rules.model import Attention
 from gpu_advisor.rules.paged import costs
+from gpu_advisor.rules.paged.admission import admission
 from gpu_advisor.rules.paged.server import AnyServer, Setup
 from gpu_advisor.rules.paged.shards import Stage
 from gpu_advisor.rules.workload import Load
 
-_RANGE = 0.25
+RANGE = 0.25
 _STEP_SECONDS, _REQUEST_SECONDS = 100e-6, 15e-6
 """Scheduling and sampling that do not overlap the forward pass."""
 _EAGER_LAYER_SECONDS, _UNGRAPHED_LAYER_SECONDS = 0.8e-3, 0.35e-3
@@ -22,24 +21,20 @@ _HOST_OVERLAP = 0.85
 """Of the shorter of the host's time and the card's, what hides behind the longer."""
 
 
-def speed(server: AnyServer, load: Load) -> Speed:
+def speed(server: AnyServer, load: Load, mixed_tokens: int | None = None) -> Speed:
+    """`mixed_tokens` limits the chunks of a prompt that is computed beside decoders."""
     setup: Setup = server.setup
-    steps, pools = _Steps(setup), min(setup.parallel.pools, load.concurrency)
+    steps, pools = Steps(setup), min(setup.parallel.pools, load.concurrency)
     active = max(1, min(load.concurrency, server.at_once(load.depth)))
     tokens_per_step = load.model_copy(update={"speculative": setup.drafted}).tokens_per_step
     rate = active * tokens_per_step / steps.decode(ceil_div(active, pools), load.depth)
     first_token = steps.prefill(load.prompt)
-    prompts = ceil_div(load.concurrency, pools) * first_token * (1 + _preempted(server, load, active))
+    later = steps.prefill(load.prompt, mixed_tokens) if mixed_tokens and active > pools else first_token
+    entry = admission(server, load)
+    again = entry.preempted / max(1, entry.running + entry.preempted)
+    prompts = (first_token + (ceil_div(load.concurrency, pools) - 1) * later) * (1 + again)
     decoding = load.concurrency * load.output / rate  # a request that ends makes room for the next
-    return Speed.around(rate, _RANGE, load, first_token_s=first_token, workload_s=prompts + decoding)
-
-
-def _preempted(server: AnyServer, load: Load, active: int) -> float:
-    """The share of requests that are admitted for their prompt, evicted as the others grow, and computed again."""
-    setup: Setup = server.setup
-    prompts = min(setup.sequences, math.ceil(server.pool.room(max(1, load.depth - load.output))))
-    admitted = min(load.concurrency, prompts * setup.parallel.pools)
-    return 0 if setup.reserves_growth or admitted <= active else 1 - active / admitted
+    return Speed.around(rate, RANGE, load, first_token_s=first_token, workload_s=prompts + decoding)
 
 
 def describe_attention(server: AnyServer, load: Load) -> str:
@@ -51,7 +46,7 @@ def describe_attention(server: AnyServer, load: Load) -> str:
     return f"{kernel.backend}, which is bound by {'memory' if cost.reading >= cost.arithmetic else 'arithmetic'}"
 
 
-class _Steps:
+class Steps:
     def __init__(self, setup: Setup) -> None:
         self._setup = setup
         self._devices = [setup.cards[0]] * setup.parallel.pipeline
@@ -70,10 +65,14 @@ class _Steps:
             times[-1] += setup.drafted * self._pass(setup.drafter, self._devices[-1], batch, 1, depth)
         return max(sum(times), batches * max(times)) + _STEP_SECONDS + batch * _REQUEST_SECONDS
 
-    def prefill(self, prompt: int) -> float:
-        chunks = ceil_div(prompt, self._setup.step_tokens)
-        times = self._stages(1, ceil_div(prompt, chunks), ceil_div(prompt, 2), graphed=False, prefill=True)
+    def prefill(self, prompt: int, most: int | None = None) -> float:
+        chunks = ceil_div(prompt, most or self._setup.step_tokens)
+        times = self.chunk(ceil_div(prompt, chunks), ceil_div(prompt, 2))
         return sum(times) + (chunks - 1) * max(times) + _STEP_SECONDS
+
+    def chunk(self, tokens: int, depth: int) -> list[float]:
+        """Of a prompt, on each stage."""
+        return self._stages(1, tokens, depth, graphed=False, prefill=True)
 
     def _stages(self, requests: int, tokens: int, depth: int, *, graphed: bool, prefill: bool = False) -> list[float]:
         setup, times = self._setup, []

@@ -59,6 +59,10 @@ class Pool:
             rooms.append(self.slots // setup.slots_per_request)
         return min(rooms) if min(rooms) < math.inf else 0
 
+    def admits(self, prompt: int) -> int:
+        """The share of the outputs that it keeps room for falls to a tenth under load, and is left out."""
+        return int(self.room(prompt))
+
     def held(self, stage: int) -> tuple[int, int]:
         token_bytes, slot_bytes = self.cells[stage]
         return int(self.tokens * token_bytes), slot_bytes * _states(self.setup, self.slots)

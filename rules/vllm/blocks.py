@@ -50,6 +50,8 @@ class Paging:
     state_groups: int
     state_blocks: int
     """That one request holds, at any length."""
+    passing_blocks: int
+    """Those of them that it needs only to pass a block's edge."""
     page_bytes: int
     """Of one full-attention layer's keys and values."""
     state_page_bytes: int
@@ -69,6 +71,12 @@ class Paging:
             else:
                 total += count * (ceil_div(min(window - 1 + in_flight, length), block) + 1)
         return max(1, total)
+
+    def promised(self, length: int) -> int:
+        """Bounded admission also keeps room for the verifications in flight at a request's end."""
+        setup = self.setup
+        tail = setup.batches_in_flight * (1 + setup.drafted) * setup.reserves_growth
+        return max(length, min(length + tail, setup.context))
 
     def blocks_in(self, size: int, stage: int) -> int:
         return max(0, size) // max(1, self.block_bytes[stage])
@@ -108,8 +116,17 @@ class Pool:
 
     def room(self, length: int) -> float:
         """One request prefills while the others decode. One block is never handed out."""
+        length = self.paging.promised(length)
         spare = self.blocks - self.paging.setup.traits.null_block - self.paging.request_blocks(length)
         return 0 if spare < 0 else 1 + spare / self.paging.request_blocks(length, prefilling=False)
+
+    def admits(self, prompt: int) -> int:
+        """Those that have entered hold their prompts, and the next needs its own, or only its first chunk."""
+        paging, setup = self.paging, self.paging.setup
+        needed = paging.request_blocks(prompt if setup.reserves_prompt else min(prompt, setup.step_tokens))
+        spare = self.blocks - setup.traits.null_block - int(setup.watermark * self.blocks) - needed
+        each = paging.request_blocks(prompt, prefilling=False) - paging.passing_blocks
+        return max(0, 1 + (spare + paging.passing_blocks) // each)
 
     def held(self, stage: int) -> tuple[int, int]:
         """Any block can hold either, so state has what a full load gives it. A pool holds at least one request."""
@@ -156,6 +173,7 @@ def paging(setup: VllmSetup) -> Paging:
         attention=[Groups(n, blocks[c], c.window, c.chunked) for c, n in counts.items() if not c.state_bytes],
         state_groups=state_groups + rings,
         state_blocks=state_groups * _state_slots(setup) + rings,
+        passing_blocks=state_groups * (_state_slots(setup) - 1 - setup.drafted),
         page_bytes=block * token_bytes,
         state_page_bytes=state_page,
         padding_layers=padding,

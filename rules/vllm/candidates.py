@@ -9,6 +9,7 @@ from gpu_advisor.kernels.sizes import GIB, round_up
 from gpu_advisor.rules.engine import Goal
 from gpu_advisor.rules.launch import Launch
 from gpu_advisor.rules.paged import buffers, divisibility, layouts, shards, splitting
+from gpu_advisor.rules.paged.admission import states_prompt
 from gpu_advisor.rules.paged.checks import LOAD_MARGIN
 from gpu_advisor.rules.paged.layouts import Layout
 from gpu_advisor.rules.paged.precision import DTYPE_NAMES, pinned_dtype
@@ -36,6 +37,9 @@ class Draft:
 
     def pinning(self, flags: Mapping[str, object]) -> "Draft":
         return replace(self, flags={**self.flags, **flags})
+
+    def exporting(self, variables: Mapping[str, str]) -> "Draft":
+        return replace(self, variables={**self.variables, **variables})
 
     def launch(self) -> Launch:
         goal, (parallel, cards) = self.goal, self.layout
@@ -69,25 +73,32 @@ class Draft:
 
 
 def within_pool(setup: VllmSetup, load: Load) -> VllmSetup:
-    """With no more sequences than the pool can ever run. Each costs memory, and on a hybrid a block."""
-    if setup.sequences <= _FEW_SEQUENCES or setup.model.not_understood:
+    """With no more sequences than the pool can ever run. Each costs memory, and on a hybrid a block.
+
+    Of a stated prompt, one more would be let in only to be preempted.
+    """
+    least = 1 if states_prompt(load) else _FEW_SEQUENCES
+    if setup.sequences <= least or setup.model.not_understood:
         return setup
     room = budget.sized(replace(setup, sequences=_FEW_SEQUENCES)).low.room(load.prompt + load.output)
-    sequences = max(_FEW_SEQUENCES, min(setup.sequences, int(room)))
+    sequences = max(least, min(setup.sequences, int(room)))
     return replace(setup, sequences=sequences, graph_requests=min(setup.graph_requests, 2 * sequences))
+
+
+def step_tokens(setup: VllmSetup, block: int) -> int:
+    # Shared experts take the tokens of every replica at once, and their workspace grows with that.
+    share = setup.step_tokens * setup.parallel.tensor // setup.parallel.expert_ranks
+    tokens = max(min(setup.step_tokens, _SMALL_STEP), share)
+    return max(tokens, setup.sequences * (1 + setup.drafted), round_up(block, 1024))
 
 
 def scheduling(setup: VllmSetup, block: int) -> dict[str, object]:
     """The engine's own defaults, written out."""
     settings = setup.settings
-    # Shared experts take the tokens of every replica at once, and their workspace grows with that.
-    share = setup.step_tokens * setup.parallel.tensor // setup.parallel.expert_ranks
-    tokens = max(min(setup.step_tokens, _SMALL_STEP), share)
-    tokens = max(tokens, setup.sequences * (1 + setup.drafted), round_up(block, 1024))
     return {
         "max-num-seqs": setup.sequences,
         "block-size": min(block, setup.block) if setup.traits.largest_block else block,
-        "max-num-batched-tokens": tokens,
+        "max-num-batched-tokens": step_tokens(setup, block),
         "max-cudagraph-capture-size": settings.has("max-cudagraph-capture-size") and _largest_graph(setup),
         "enable-chunked-prefill": True,
         "enable-prefix-caching" if setup.caches_prefixes else "no-enable-prefix-caching": True,

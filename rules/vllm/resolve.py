@@ -23,6 +23,7 @@ from gpu_advisor.rules.vllm.syntax import SYNTAX
 from gpu_advisor.rules.workload import MOST_DRAFTED, MOST_TOKENS
 
 DEFAULT_MODEL = "Qwen/Qwen3-0.6B"
+RESERVE_FLAG = "scheduler-reserve-full-isl"
 _LONGEST_UNCHUNKED = 32768
 _FIRST_ENGINE_SWAP_GIB = 4
 _UNSCALED_ROPE = ("su", "longrope", "llama3", "proportional", "default")
@@ -149,6 +150,8 @@ def set_up(model: Model, profile: Profile, settings: Settings, known: Sequence[B
         counts_graphs=settings.enabled("VLLM_MEMORY_PROFILER_ESTIMATE_CUDAGRAPHS", release.counts_graphs),
         full_graphs=graphs.full,
         chunked=chunked,
+        reserves_prompt=not chunked or settings.switch(RESERVE_FLAG, settings.has(RESERVE_FLAG)),
+        watermark=settings.number("watermark", 0, most=1),
         caches_prefixes=settings.switch(
             "enable-prefix-caching", release.hybrids_cache_prefixes or not model.is_recurrent
         ),

@@ -31,6 +31,10 @@ class VllmSetup(Setup):
     counts_graphs: bool
     full_graphs: bool
     chunked: bool
+    reserves_prompt: bool
+    """A request enters only if its whole prompt fits."""
+    watermark: float
+    """The share of the blocks that a request must leave free to enter."""
     caches_prefixes: bool
     batches_in_flight: int
     groups_windows: bool

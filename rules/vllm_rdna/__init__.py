@@ -6,7 +6,7 @@ from gpu_advisor.rules.paged.engine import with_shared
 from gpu_advisor.rules.paged.knobs import knobs_of
 from gpu_advisor.rules.vllm import CHECKS, VLLM, budget
 from gpu_advisor.rules.vllm.resolve import companions_of, model_of
-from gpu_advisor.rules.vllm_rdna import candidates, checks, choices, resolve
+from gpu_advisor.rules.vllm_rdna import candidates, checks, choices, mixed_step, resolve
 from gpu_advisor.rules.vllm_rdna.knobs import SIZING
 
 VLLM_RDNA = replace(
@@ -16,6 +16,8 @@ VLLM_RDNA = replace(
     model_of=lambda launch: model_of(resolve.settings_of(launch)),
     companions_of=lambda launch: companions_of(resolve.settings_of(launch)),
     resolve=lambda model, profile, launch: budget.sized(resolve.set_up(model, profile, launch)),
+    speed=mixed_step.speed,
+    admission=mixed_step.admission,
     checks=with_shared(*CHECKS, checks.check),
     advice=(*VLLM.advice, checks.advice),
     kv_types=("auto", "int8_per_token_head"),

@@ -3,26 +3,31 @@
 from collections.abc import Iterator
 from dataclasses import replace
 
-from gpu_advisor.kernels.sizes import GIB, MIB
+from gpu_advisor.kernels.sizes import GIB, MIB, ceil_div
 from gpu_advisor.rules.engine import Goal
 from gpu_advisor.rules.launch import Launch
 from gpu_advisor.rules.paged import buffers, layouts, shards
 from gpu_advisor.rules.paged.checks import LOAD_MARGIN
 from gpu_advisor.rules.paged.precision import OVERFLOWS_F16
 from gpu_advisor.rules.vllm import budget
-from gpu_advisor.rules.vllm.candidates import Draft, scheduling, within_pool
+from gpu_advisor.rules.vllm.budget import VllmServer
+from gpu_advisor.rules.vllm.candidates import Draft, scheduling, step_tokens, within_pool
 from gpu_advisor.rules.vllm.setup import VllmSetup
 from gpu_advisor.rules.vllm_rdna import checks, resolve
+from gpu_advisor.rules.vllm_rdna.mixed_step import Mixing
 from gpu_advisor.rules.vllm_rdna.resolve import SWITCH_FLAG, SWITCH_VARIABLE, WINDOW, with_window
+from gpu_advisor.rules.vllm_rdna.weighing import weighed
+from gpu_advisor.rules.workload import Load
 
 _RECIPE_RESERVE = 5.5 * GIB
 """The least that the fork's qualified recipes leave of a card, beside the weights and the pool."""
 _MOST_RESERVE_SHARE = 0.19
-_WORTH_THE_LOSS = 1.1
-"""Times as many requests at once."""
 _RECIPE_SEQUENCES = 8
 _POOL_STEP = 64 * MIB
 _VARIABLES = {"VLLM_USE_V2_MODEL_RUNNER": "1", "VLLM_ROCM_USE_AITER": "0"}
+_LEAPQUANT_VARIABLES = {"VLLM_GDN_HIP_PREFILL": "1"}
+_GRAPHS = '{"cudagraph_mode":"FULL_AND_PIECEWISE"}'
+"""The engine's default, which the fork's launcher always writes out."""
 
 
 def _pool_bytes(setup: VllmSetup) -> int:
@@ -38,26 +43,38 @@ def _pool_bytes(setup: VllmSetup) -> int:
     return max(1, min(min(most), max(min(usual), needed)) // _POOL_STEP) * _POOL_STEP
 
 
+def arm(setup: VllmSetup, window: int | None, load: Load) -> VllmServer:
+    """With this state, its pool, and the sequences that it can run. The pool depends a little on them."""
+    asked = replace(setup, sequences=ceil_div(load.concurrency, setup.parallel.pools))
+    usual = _pool_bytes(replace(asked, sequences=min(asked.sequences, _RECIPE_SEQUENCES), graphs=0))
+    limited = within_pool(with_window(replace(asked, pool_bytes=usual), window).setup, load)
+    return budget.sized(replace(limited, pool_bytes=_pool_bytes(limited)))
+
+
 def _pinned(draft: Draft) -> Draft | None:
     setup = resolve.set_up(draft.goal.model, draft.goal.profile, draft.launch())
     if draft.kv_type != "auto" and any(chosen.obstacle for chosen in setup.selections.values()):
         return None
-    # The sequences that it can run depend on the pool, which depends a little on them.
-    usual = _pool_bytes(replace(setup, sequences=min(setup.sequences, _RECIPE_SEQUENCES), graphs=0))
-    setup = within_pool(replace(setup, pool_bytes=usual), draft.goal.load)
-    setup = replace(setup, pool_bytes=_pool_bytes(setup))
-    server = with_window(setup, None)
-    if not checks.obstacle(setup):
-        lossy, length = with_window(setup, WINDOW), setup.context
-        if lossy.at_once(length) and lossy.at_once(length) >= _WORTH_THE_LOSS * server.at_once(length):
-            server, flagged = lossy, setup.settings.has(SWITCH_FLAG)
-            draft = replace(draft, variables={**draft.variables, **({} if flagged else {SWITCH_VARIABLE: "1"})})
-            draft = draft.pinning({SWITCH_FLAG: flagged and "leapquant"})
+    load = draft.goal.load
+    server = arm(setup, None, load)
+    if not checks.obstacle(setup) and weighed(server, lossy := arm(setup, WINDOW, load), load).pays:
+        server, flagged = lossy, setup.settings.has(SWITCH_FLAG)
+        draft = draft.exporting(_LEAPQUANT_VARIABLES | ({} if flagged else {SWITCH_VARIABLE: "1"}))
+        draft = draft.pinning({SWITCH_FLAG: flagged and "leapquant"})
+    setup, pinned = server.setup, scheduling(server.setup, server.pool.block_size)
+    stepped = budget.sized(replace(setup, step_tokens=step_tokens(setup, server.pool.block_size)))
+    # An older tree's controller can lock itself at its smallest chunk.
+    if resolve.has_leapquant(draft.version) and (mixed := Mixing(stepped, load).chosen()):
+        draft = draft.exporting(mixed.variables)
     # The utilisation sizes nothing here, but the card must have that share free.
     free = min(budget.free_at_start(card) / buffers.runtime_total(card) for card in setup.cards)
     utilisation = max(0.01, min(setup.utilisation, round(free - 0.02, 2)))
-    flags = {"kv-cache-memory-bytes": setup.pool_bytes, "gpu-memory-utilization": utilisation}
-    return draft.pinning(scheduling(setup, server.pool.block_size) | {"async-scheduling": True} | flags)
+    flags = {
+        "compilation-config": _GRAPHS,
+        "kv-cache-memory-bytes": setup.pool_bytes,
+        "gpu-memory-utilization": utilisation,
+    }
+    return draft.pinning(pinned | {"async-scheduling": True} | flags)
 
 
 def candidates(goal: Goal, kv_type: str) -> Iterator[Launch]:
@@ -70,8 +87,7 @@ def candidates(goal: Goal, kv_type: str) -> Iterator[Launch]:
         draft = Draft(goal, version, kv_type, layout, flags, _VARIABLES, "vllm-rdna")
         rdna2 = layout.cards[0].gpu.arch.startswith("gfx103")
         if rdna2 and kv_type == "auto" and shape and shape.key_size in resolve.HEAD_SIZES and _is_plain(goal):
-            draft = replace(draft, variables=_VARIABLES | {"VLLM_USE_RDNA2_FA": "1"})
-            draft = draft.pinning({"attention-backend": "RDNA_ATTN"})
+            draft = draft.exporting({"VLLM_USE_RDNA2_FA": "1"}).pinning({"attention-backend": "RDNA_ATTN"})
         if pinned := _pinned(draft):
             yield pinned.launch()
 

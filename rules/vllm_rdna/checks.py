@@ -9,7 +9,10 @@ from gpu_advisor.rules.paged.checks import refusal, setting
 from gpu_advisor.rules.proposals import Remedy, flag, remedy, variable
 from gpu_advisor.rules.vllm.budget import VllmServer
 from gpu_advisor.rules.vllm.setup import VllmSetup
+from gpu_advisor.rules.vllm_rdna import mixed_step
+from gpu_advisor.rules.vllm_rdna.mixed_step import BUDGET_FLAG, BUDGET_VARIABLE, OVERHEAD_VARIABLE, SHARE_VARIABLE
 from gpu_advisor.rules.vllm_rdna.resolve import PACK_VARIABLE, SWITCH_FLAG, SWITCH_VARIABLE, has_leapquant, with_window
+from gpu_advisor.rules.vllm_rdna.weighing import weighed
 from gpu_advisor.rules.workload import Workload
 
 check: Checks[VllmServer] = Checks()
@@ -103,9 +106,40 @@ def leapquant_ignored(case: Case[VllmServer]) -> Iterator[Problem]:
         yield Problem("note", message, "remove the flag", settings.span("replayssm-buffer-len"))
 
 
+@check
+def mixed_step_budget(case: Case[VllmServer]) -> Iterator[Problem]:
+    """Decoders wait for the whole of a step that also computes a part of a prompt. The budget limits that part.
+
+    The fork fits a line to its steps' times, and takes the most tokens that stay within the budget, in whole blocks or
+    equal parts of one. It takes more where a step's fixed cost would pass VLLM_DECODE_STALL_MAX_OVERHEAD of its work.
+    A recommendation takes the shortest chunk whose fixed cost is at most a quarter of its work.
+
+    Source: the fork's v1/core/sched/mixed_step.py.
+    """
+    server, load, settings = case.server, case.load, case.server.setup.settings
+    for name in (BUDGET_VARIABLE, SHARE_VARIABLE, OVERHEAD_VARIABLE):
+        if (text := settings.variable(name)) and mixed_step.number(text) is None:
+            message, span = f"{name} takes a number from 0, not {text[:40]!r}", case.launch.env[name].span
+            yield Problem("warning", message, "correct it, or unset it", span, uncertain=True)
+    if case.model.not_understood or not (budget := mixed_step.budget_of(settings)):
+        return
+    mixing = mixed_step.Mixing(server, load)
+    if (step := mixing.under(budget)).prefill_tokens >= mixing.longest:
+        return
+    cost = mixing.prompt_cost(step.prefill_tokens)
+    message = (
+        f"a budget of {step.budget_ms:g} ms gives a prompt {step.prefill_tokens:,} tokens a step beside decoders, "
+    )
+    message += f"which then wait {1000 * step.step_s:,.0f} ms for {1000 * step.unbounded_step_s:,.0f}; "
+    message += f"such a prompt takes {cost:.0%} longer (computed)"
+    span = settings.span(BUDGET_FLAG) or case.launch.env.get(BUDGET_VARIABLE, Word("")).span
+    name = f"--{BUDGET_FLAG}" if BUDGET_FLAG in settings.given else BUDGET_VARIABLE
+    yield Problem("note", message, f"raise {name} for faster prompts, or set it to 0 for no limit", span)
+
+
 @advice
 def leapquant_loses(case: Case[VllmServer]) -> Iterator[Problem]:
-    """LeapQuant is lossy, and pays only where it lets more requests run at once than an f32 state would.
+    """LeapQuant is lossy, and pays only where more requests run at once than with an f32 state, or a step is faster.
 
     Its authors measured +20% at 32k with 8 requests, where f32 was preempted. At 1k with one request they measured
     -6.6%, and 23% more time to the first token. In blocks as large as f32's it holds less than f32, not more.
@@ -126,7 +160,8 @@ def leapquant_loses(case: Case[VllmServer]) -> Iterator[Problem]:
     lengths_told = (load.prompt, load.output) != (usual.prompt, usual.output)
     told = lengths_told or load.context != setup.context or load.concurrency > 1 or setup.sequences == 1
     length = load.prompt + load.output if lengths_told else load.context
-    if exact.at_once(length) >= (running := min(load.concurrency, lossy.at_once(length))) > 0:
+    running = min(load.concurrency, lossy.at_once(length))
+    if exact.at_once(length) >= running > 0 and not weighed(exact, lossy, load).pays:
         message = f"an f32 state also runs {running} at once at {length:,} tokens, so LeapQuant only costs accuracy"
         message += "; at 1k with one request its authors measured 6.6% less speed" * (length < _SHORT)
         fix = "turn it off" if told else "turn it off, or describe the load with --concurrency and --context"

@@ -4,14 +4,17 @@ from gpu_advisor.rules import leapquant
 from gpu_advisor.rules.assessment import Choice, RunnerUp
 from gpu_advisor.rules.engine import Decision
 from gpu_advisor.rules.engines import engine_named
-from gpu_advisor.rules.model import DeltaNet
+from gpu_advisor.rules.paged.admission import admission
 from gpu_advisor.rules.vllm import choices as vllm
 from gpu_advisor.rules.vllm.budget import VllmServer
 from gpu_advisor.rules.vllm.choices import kib
+from gpu_advisor.rules.vllm_rdna.candidates import arm
 from gpu_advisor.rules.vllm_rdna.checks import obstacle
 from gpu_advisor.rules.vllm_rdna.resolve import WINDOW, with_window
+from gpu_advisor.rules.vllm_rdna.weighing import Weighing, weighed
+from gpu_advisor.rules.workload import Load
 
-_OTHER_WINDOW = 16
+_OTHER_WINDOWS = (16, 64)
 _TRADE = (
     "It is lossy. On Flash-Next its authors measured +20% at 32k with 8 requests, where f32 was preempted, without "
     "separating that from the change in block size and admission; -6.6% at 1k with one; and 2.44% more capacity, not 2x"
@@ -36,26 +39,48 @@ def _leapquant(decision: Decision[VllmServer]) -> Choice:
     if why := obstacle(setup):
         unserved = f"the fork cannot serve it, as {why}"
         return leapquant.emitted_choice(engine_named("vllm-rdna"), setup.model, decision.server, load, unserved)
-    exact, lossy, other = (with_window(setup, window) for window in (None, WINDOW, _OTHER_WINDOW))
-    without, with_it = exact.at_once(load.context), lossy.at_once(load.context)
-    counts = f"{with_it} of {load.concurrency} requests run at once with it, and {without} with an f32 state"
-    counts += f" ({lossy.pool.tokens:,} and {exact.pool.tokens:,} tokens as logged)"
-    shorter = RunnerUp(
-        value=_OTHER_WINDOW,
-        why=f"{other.at_once(load.context)} at once; {_page(other)}; "
-        f"the fork serves only {WINDOW}, so another window goes into the emitted kernels",
-    )
+    exact, lossy = (arm(setup, window, load) for window in (None, WINDOW))
+    weighing = weighed(exact, lossy, load)
+    why = f"{weighing.with_it} of {load.concurrency} requests run at once with it, and {weighing.without} with an f32 "
+    why += f"state ({lossy.pool.tokens:,} and {exact.pool.tokens:,} tokens as logged). {_step(weighing)}"
+    others = tuple(_unserved(arm(setup, window, load), load, weighing) for window in _OTHER_WINDOWS)
+    choice = Choice(value=None, why=f"{why}. {_TRADE}", basis="measured" if weighing.is_measured else "computed")
     if not setup.leapquant_window:
-        rival = RunnerUp(value=WINDOW, why=f"{with_it} at once; {_page(lossy)}")
-        return Choice(value=None, why=f"{counts}. {_TRADE}", runners_up=(rival, shorter))
-    off = RunnerUp(value="off", why=f"lossless, but {without} at once, in blocks of {exact.pool.block_size}")
-    why = f"{counts}. Layout: {_page(lossy)}. {_TRADE}"
-    return Choice(value=WINDOW, why=why, applied_by="flag", runners_up=(off, shorter))
+        rival = RunnerUp(value=WINDOW, why=f"{weighing.with_it} at once; {_page(lossy)}")
+        return choice.model_copy(update={"runners_up": (rival, *others)})
+    loses = f"lossless, but {weighing.without} at once, in blocks of {exact.pool.block_size}"
+    if preempted := admission(with_window(setup, None), load).preempted:
+        loses += f", and {preempted} more would be let in and preempted"
+    runners_up = (RunnerUp(value="off", why=loses), *others)
+    why += f". Layout: {_page(lossy)}. {_TRADE}"
+    return choice.model_copy(update={"value": WINDOW, "why": why, "applied_by": "flag", "runners_up": runners_up})
+
+
+def _step(weighing: Weighing) -> str:
+    text = f"A whole step is {weighing.pace:.2f}x as fast"
+    if not (figures := weighing.figures):
+        return f"{text} (computed)"
+    window = figures.windows[WINDOW]
+    if weighing.is_measured:
+        text += f": our kernels for its blobs take {window}, and {figures.exact_seconds * 1e6:,.1f} us in f32"
+    else:
+        text += f", with {window.loss}"
+    return f"{text} ({figures.origin}); {leapquant.NOT_ACCURACY}"
+
+
+def _unserved(server: VllmServer, load: Load, weighing: Weighing) -> RunnerUp:
+    size = server.setup.leapquant_window
+    assert size
+    why = f"the fork serves only {WINDOW}; {admission(server, load).running} at once; {_page(server)}"
+    if weighing.figures and (window := weighing.figures.windows.get(size)):
+        why += f"; {window if weighing.is_measured else window.loss}"
+    return RunnerUp(value=size, why=why)
 
 
 def _page(server: VllmServer) -> str:
     setup, paging = server.setup, server.pool.paging
-    mixer = next(layer.mixer for layer in setup.census.layers if isinstance(layer.mixer, DeltaNet))
+    mixer = leapquant.delta_net(setup.model)
+    assert mixer
     blob, heads = setup.blob(mixer), mixer.value_heads // setup.parallel.attention
     assert blob
     convolution, spare = paging.state_page_bytes - heads * blob.bytes, paging.page_bytes - paging.state_page_bytes

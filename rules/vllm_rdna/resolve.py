@@ -16,6 +16,7 @@ from gpu_advisor.rules.vllm import blocks, budget
 from gpu_advisor.rules.vllm.backends import BACKENDS, Backend
 from gpu_advisor.rules.vllm.budget import VllmServer
 from gpu_advisor.rules.vllm.releases import RELEASES as VLLM_RELEASES
+from gpu_advisor.rules.vllm.resolve import RESERVE_FLAG
 from gpu_advisor.rules.vllm.resolve import set_up as set_up_vllm
 from gpu_advisor.rules.vllm.setup import VllmSetup
 from gpu_advisor.rules.vllm.syntax import SYNTAX
@@ -71,11 +72,11 @@ def set_up(model: Model, profile: Profile, launch: Launch) -> VllmSetup:
         leapquant_window=WINDOW if on else None,
         packs_states=on and settings.has(SWITCH_FLAG) and settings.enabled(PACK_VARIABLE),
         reserves_growth=(on or settings.switch("decode-growth-admission"))
-        and settings.switch("scheduler-reserve-full-isl", default=True),
+        and settings.switch(RESERVE_FLAG, default=True),
     )
 
 
 def with_window(setup: VllmSetup, window: int | None) -> VllmServer:
     """With the least power of two as its block."""
-    setup = replace(setup, leapquant_window=window, reserves_growth=bool(window), block=16)
+    setup = replace(setup, leapquant_window=window, reserves_growth=bool(window), block=blocks.LEAST_BLOCK)
     return budget.sized(replace(setup, block=power_of_two_above(blocks.paging(setup).block)))
