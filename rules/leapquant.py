@@ -116,8 +116,8 @@ def figures(device: Device, shape: DeltaShape) -> Figures:
     rates, states = hardware.rates_of(device), shape.batch * shape.heads
     exact = rates.launch + _EXACT_LATENCY + states * (1 + shape.tokens) * STATE_BYTES / (_EXACT_READ * rates.read)
     windows = {size: _computed(rates, replace(shape, window=size)) for size in WINDOWS}
-    why = f"the card's timing is not believed, as {doubt}" if found and doubt else "not timed on this card"
-    return Figures(exact, windows, "computed", why)
+    why = f"{doubt} when it was timed" if found and doubt else "this card has not been timed"
+    return Figures(exact, windows, "computed", f"computed, as {why}")
 
 
 def _computed(rates: hardware.Rates, shape: DeltaShape) -> Window:

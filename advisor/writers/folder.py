@@ -13,6 +13,7 @@ from gpu_advisor.rules.choices import server_targets
 from gpu_advisor.rules.engines import engine_named
 from gpu_advisor.rules.leapquant import delta_targets
 from gpu_advisor.writers.kernel import kernel_files
+from gpu_advisor.writers.recipe import recipe_files
 from gpu_advisor.writers.script import shell_scripts
 
 _MANIFEST = ".gpu-advisor.json"
@@ -34,6 +35,7 @@ def write_plan(plan: Plan, folder: Path, *, force: bool = False) -> list[Path]:
         for device, layer in delta_targets(engine, plan.model, server, plan.workload, int(window)):
             files |= kernel_files(device, layer)
     files["report.html"] = page(plan).encode()
+    files |= recipe_files(plan)
     if plan.drop_in and plan.drop_in.in_use:
         from gpu_advisor.writers.drop_in import drop_in_files  # which imports llama.cpp's rules
 

@@ -130,7 +130,7 @@ def mixed_step_budget(case: Case[VllmServer]) -> Iterator[Problem]:
     message = (
         f"a budget of {step.budget_ms:g} ms gives a prompt {step.prefill_tokens:,} tokens a step beside decoders, "
     )
-    message += f"which then wait {1000 * step.step_s:,.0f} ms for {1000 * step.unbounded_step_s:,.0f}; "
+    message += f"which then wait {1000 * step.step_s:,.0f} ms, not {1000 * step.unbounded_step_s:,.0f}; "
     message += f"such a prompt takes {cost:.0%} longer (computed)"
     span = settings.span(BUDGET_FLAG) or case.launch.env.get(BUDGET_VARIABLE, Word("")).span
     name = f"--{BUDGET_FLAG}" if BUDGET_FLAG in settings.given else BUDGET_VARIABLE

@@ -65,7 +65,7 @@ def _step(weighing: Weighing) -> str:
         text += f": our kernels for its blobs take {window}, and {figures.exact_seconds * 1e6:,.1f} us in f32"
     else:
         text += f", with {window.loss}"
-    return f"{text} ({figures.origin}); {leapquant.NOT_ACCURACY}"
+    return f"{text}, {figures.origin}; {leapquant.NOT_ACCURACY}"
 
 
 def _unserved(server: VllmServer, load: Load, weighing: Weighing) -> RunnerUp:

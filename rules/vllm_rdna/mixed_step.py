@@ -79,20 +79,21 @@ def _tiled(tokens: int, block: int, most: int, *, up: bool) -> int:
 
 
 class Mixing:
-    """The predicted steps of one server, half way through a prompt."""
+    """The predicted steps of one server, half way through a prompt, while the other requests decode."""
 
     def __init__(self, server: VllmServer, load: Load) -> None:
         setup = server.setup
         self._steps, self._depth = paged_speed.Steps(setup), ceil_div(load.prompt, 2)
         self._block = server.pool.block_size if setup.model.is_recurrent else 1
         self._most = setup.step_tokens
+        others = max(0, ceil_div(paged_admission.admission(server, load).running, setup.parallel.pools) - 1)
+        self._decoding_s = self._steps.decode(max(1, others), load.prompt)
         self._samples = {size: self._seconds(size) for size in (min(_FIRST_CAP, self._most), self._most)}
-        waiting = ceil_div(paged_admission.admission(server, load).running, setup.parallel.pools) - 1
-        self.longest = min(self._most, max(0, waiting) * load.prompt)
+        self.longest = min(self._most, others * load.prompt)
         """The most prompt tokens that can meet a decoder in one step."""
 
     def _seconds(self, tokens: int) -> float:
-        return sum(self._steps.chunk(tokens, self._depth))
+        return self._decoding_s + sum(self._steps.chunk(tokens, self._depth))
 
     def under(self, budget: Budget) -> MixedStep:
         cap = prefill_cap(self._samples, budget, self._block, self._most)

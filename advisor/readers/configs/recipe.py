@@ -16,24 +16,8 @@ from gpu_advisor.readers.configs.text import Text
 from gpu_advisor.rules.assessment import Finding
 from gpu_advisor.rules.changes import Change, RemoveFlag, SetFlag, SetVariable
 from gpu_advisor.rules.launch import Launch, Word
+from gpu_advisor.rules.recipes import ATTENTION, EXPORTED, FEATURES, FLAGS
 
-_FLAGS = {
-    "SERVED_NAME": "--served-model-name",
-    "HOST": "--host",
-    "PORT": "--port",
-    "TP": "--tensor-parallel-size",
-    "PP": "--pipeline-parallel-size",
-    "BLOCK_SIZE": "--block-size",
-    "REPLAYSSM_STATE_DTYPE": "--replayssm-state-dtype",
-    "MAXLEN": "--max-model-len",
-    "SEQS": "--max-num-seqs",
-    "MAXBAT": "--max-num-batched-tokens",
-    "LPTH": "--long-prefill-token-threshold",
-    "PREFILL_INTERVAL": "--prefill-schedule-interval",
-    "DIST_TIMEOUT": "--distributed-timeout-seconds",
-    "GMEM": "--gpu-memory-utilization",
-    "KV": "--kv-cache-memory-bytes",
-}
 _OTHER_NAMES = {
     "MODEL": ("MODEL_PATH",),
     "SEQS": ("MAX_NUM_SEQS",),
@@ -58,25 +42,13 @@ _DEFAULTS = {
     "MM_PROCESSOR_KWARGS": '{"max_pixels":1605632}',
 }
 _PROGRAMS = {"cli": "python -m vllm.entrypoints.cli.main serve", "api": "python -m vllm.entrypoints.openai.api_server"}
-_ATTENTION = {"fa": "RDNA_ATTN", "triton": "TRITON_ATTN", "none": "", "off": ""}
 _CHOICES = {
     "SERVE_ENTRY": _PROGRAMS,
-    "ATTN": _ATTENTION,
+    "ATTN": ATTENTION,
     "PLE": ("bf16", "int4", "int4-disk", "exl3"),
     "P2P": ("0", "1"),
     "ALLOC_CONF": ("false", "true", "auto"),
 }
-_FEATURES = {
-    **{name: f"--enable-{name}" for name in ("prefix-caching", "prompt-tokens-details", "expert-parallel")},
-    **{name: f"--{name}" for name in ("trust-remote-code", "language-model-only", "skip-mm-profiling")},
-    "auto-tool": "--enable-auto-tool-choice --tool-call-parser qwen3_coder",
-    "reasoning": "--reasoning-parser qwen3",
-    "mamba-align": "--mamba-cache-mode align",
-    "vision-cap": "--limit-mm-per-prompt LIMIT_MM_PER_PROMPT --mm-processor-kwargs MM_PROCESSOR_KWARGS",
-}
-_EXPORTED = re.compile(
-    r"(VLLM|[NR]CCL|HSA|(PY)?TORCH|OMP|TOKENIZERS|FLASH|HIP|ROCM|RDNA|GPU|TRITON|HF|TRANSFORMERS)_|PYTHON"
-)
 _USUAL_SHARE = "0.9"
 
 
@@ -133,14 +105,14 @@ class Recipe:
 
     def _arguments(self) -> Iterator[Word]:
         yield from map(Word, ("--dtype", "float16"))
-        for key, flag in _FLAGS.items():
+        for key, flag in FLAGS.items():
             if self[key].chars and (key, self[key].chars) != ("KV", "auto"):
                 yield from (Word(flag, self[key].span), self[key].word)
-        if backend := _ATTENTION.get(self["ATTN"].chars):
+        if backend := ATTENTION.get(self["ATTN"].chars):
             yield from (Word(text, self["ATTN"].span) for text in ("--attention-backend", backend))
         yield from self._graphs_and_drafts()
         for feature in self._parts("FEATURES"):
-            for text in _FEATURES.get(feature.chars, "").split():
+            for text in FEATURES.get(feature.chars, "").split():
                 is_off = text == "--enable-prefix-caching" and self["ENABLE_PREFIX_CACHING"].chars == "0"
                 yield (
                     self[text].word if text in _DEFAULTS else Word(f"--no-{text[2:]}" if is_off else text, feature.span)
@@ -173,7 +145,7 @@ class Recipe:
 
     def _environment(self) -> dict[str, Word]:
         env = {"VLLM_USE_RDNA2_FA": Word("1")} if self["ATTN"].chars == "fa" else {}
-        env |= {name: value.word for name, value in self._values.items() if _EXPORTED.match(name)}
+        env |= {name: value.word for name, value in self._values.items() if EXPORTED.match(name)}
         if self["PP_PARTITION"].chars:
             env["VLLM_PP_LAYER_PARTITION"] = self["PP_PARTITION"].word
         if (cards := self["HIP_VISIBLE_DEVICES"]).chars or not self["PCI_BUSES"].chars:
@@ -189,8 +161,8 @@ class Recipe:
             if self[key].known and self[key].chars not in ("", *allowed):
                 yield refused(f"the launcher has no such {key}", f"use one of {', '.join(allowed)}", self[key].span)
         for feature in self._parts("FEATURES"):
-            if feature.known and feature.chars not in _FEATURES:
-                yield refused("the launcher has no such feature", f"use those of {', '.join(_FEATURES)}", feature.span)
+            if feature.known and feature.chars not in FEATURES:
+                yield refused("the launcher has no such feature", f"use those of {', '.join(FEATURES)}", feature.span)
         if self["KV"].chars in ("", "auto") and not (self["KV"].chars and self["GMEM"].chars):
             yield refused(
                 "the recipe gives no budget for the cache", "set KV=BYTES, or KV=auto and GMEM", self["KV"].span
@@ -207,7 +179,7 @@ class Recipe:
 
     def _edit(self, change: Change) -> list[Replacement] | None:
         if isinstance(change, SetVariable):
-            return self._set(change.name, change.value) if _EXPORTED.match(change.name) else None
+            return self._set(change.name, change.value) if EXPORTED.match(change.name) else None
         if not isinstance(change, SetFlag | RemoveFlag):
             return None
         old, new = (
@@ -215,7 +187,7 @@ class Recipe:
         )
         extra = [part.word for part in self._parts("EXTRA_ARGS")]
         flag = old[0].text if old else new[0]
-        key = next((key for key in _FLAGS if _FLAGS[key] == flag), None)
+        key = next((key for key in FLAGS if FLAGS[key] == flag), None)
         if key and not (old and old[0] in extra):
             if key == "KV" and not new:
                 share = [] if self["GMEM"].chars else self._set("GMEM", _USUAL_SHARE) or []
