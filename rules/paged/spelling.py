@@ -120,6 +120,8 @@ def repeated_flag(case: Case[AnyServer]) -> Iterator[Problem]:
         if kept.path:
             message = f"{kept.spelling}.{kept.path} replaces the whole of this value"
             yield Problem("warning", message, "write all of its keys in one form", lost.span)
+        elif kept.flag.span and not lost.flag.span:
+            continue  # a launcher's own flag, which can only be overridden
         elif [word.text for word in lost.words] != [word.text for word in kept.words]:
             message, remedies = f"a later {kept.spelling} replaces this one", (remedy(dropped(lost.flag)),)
             yield Problem("warning", message, "keep one", lost.flag.span, remedies=remedies)

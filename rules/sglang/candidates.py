@@ -9,6 +9,7 @@ from gpu_advisor.kernels.sizes import GIB
 from gpu_advisor.rules.engine import Goal
 from gpu_advisor.rules.launch import Launch
 from gpu_advisor.rules.paged import layouts, shards, splitting
+from gpu_advisor.rules.paged.admission import request_length, states_prompt
 from gpu_advisor.rules.paged.checks import LOAD_MARGIN
 from gpu_advisor.rules.paged.layouts import Layout
 from gpu_advisor.rules.paged.precision import DTYPE_NAMES, pinned_dtype
@@ -85,9 +86,9 @@ def _most_fraction(server: SglangServer) -> float:
     return min(*shares, _MOST_FRACTION)
 
 
-def _holding(server: SglangServer, share: float) -> int:
-    """How many requests surely have the whole context at this fraction, each with state slots of its own."""
-    setup = server.setup
+def _holding(server: SglangServer, share: float, length: int | None = None) -> int:
+    """How many requests surely have this length, or the context, at this fraction, each with state slots of its own."""
+    setup, length = server.setup, length or server.setup.context
     more = share * fraction.backend_share(setup) - fraction.static_fraction(setup)
     sizes = {
         (stage, each.pool - each.pool_error + int(more * budget.free_before_loading(setup, device)))
@@ -96,10 +97,10 @@ def _holding(server: SglangServer, share: float) -> int:
 
     def is_short(requests: int) -> bool:
         slots = requests * setup.slots_per_request
-        return pool(replace(setup, state_slots=slots), server.pool.cells, sizes).room(setup.context) < requests
+        return pool(replace(setup, state_slots=slots), server.pool.cells, sizes).room(length) < requests
 
     if not setup.model.is_recurrent:
-        return int(pool(setup, server.pool.cells, sizes).room(setup.context))
+        return int(pool(setup, server.pool.cells, sizes).room(length))
     return bisect.bisect_left(range(1, setup.sequences + 1), True, key=is_short)
 
 
@@ -146,6 +147,9 @@ def _pinned(draft: _Draft) -> _Draft | None:
         SPLITS_FLAG: splitting.ceiling(setup, draft.goal.load),
         "swa-full-tokens-ratio": setup.settings.has("swa-full-tokens-ratio") and setup.window_ratio,
     }
+    load = draft.goal.load
+    if states_prompt(load) and 0 < (held := _holding(server, share - 0.001, request_length(load))) < setup.sequences:
+        flags["max-running-requests"] = held * setup.parallel.attention_groups  # one more would be preempted
     if setup.model.is_recurrent and setup.settings.has("max-mamba-cache-size"):
         requests = max(1, _holding(server, share - 0.001)) * setup.parallel.attention_groups
         flags["max-mamba-cache-size"] = requests * setup.slots_per_request

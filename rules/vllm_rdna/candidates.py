@@ -78,7 +78,7 @@ def _pinned(draft: Draft) -> Draft | None:
 
 
 def candidates(goal: Goal, kv_type: str) -> Iterator[Launch]:
-    if kv_type != "auto" and goal.model.not_understood:
+    if kv_type != "auto" and (goal.model.not_understood or _runs_with_leapquant(goal)):
         return
     version, shape = resolve.base_version(goal.build.version), goal.model.attention
     for layout in layouts.layouts(goal, least_sm=1000, most_nodes=goal.profile.nodes, whole_experts=True):
@@ -90,6 +90,12 @@ def candidates(goal: Goal, kv_type: str) -> Iterator[Launch]:
             draft = draft.exporting({"VLLM_USE_RDNA2_FA": "1"}).pinning({"attention-backend": "RDNA_ATTN"})
         if pinned := _pinned(draft):
             yield pinned.launch()
+
+
+def _runs_with_leapquant(goal: Goal) -> bool:
+    """Then a lossy cache is not needed to fit. It loses more, and no recipe of the fork has both."""
+    launches = candidates(goal, "auto") if goal.model.is_recurrent else ()
+    return any(resolve.asks_leapquant(resolve.settings_of(launch)) for launch in launches)
 
 
 def _is_plain(goal: Goal) -> bool:

@@ -92,7 +92,8 @@ def test_a_window_must_leave_room():
 
 
 @pytest.mark.parametrize(
-    ("times", "growth", "window"), [((90, 50, 50, 60), 1, 32), ((90, 900, 900, 900), 1, None), ((90, 50, 50, 60), 3, None)]
+    ("times", "growth", "window"),
+    [((90, 50, 50, 60), 1, 32), ((90, 900, 900, 900), 1, None), ((90, 50, 50, 60), 3, None)],
 )
 def test_the_forks_choice_rests_on_the_measurement(probed, times, growth, window):
     machine = probed("4x V620", measurement(DeltaShape(4, 12, 2, 8), *times, growth=growth))
@@ -118,7 +119,9 @@ def test_where_the_launch_cannot_serve_it_the_window_is_only_emitted(engine, gpu
 def test_a_state_that_no_kernel_takes_says_why():
     hybrid = model(DENSE, "awq")
     narrow = leapquant.delta_net(hybrid).model_copy(update={"key_size": 64})
-    layers = [one.model_copy(update={"mixer": narrow}) if one.mixer.kind == "delta-net" else one for one in hybrid.layers]
+    layers = [
+        one.model_copy(update={"mixer": narrow}) if one.mixer.kind == "delta-net" else one for one in hybrid.layers
+    ]
     cases = {"heads of 128": hybrid.model_copy(update={"layers": tuple(layers)}), "no recurrent": model("qwen3-8b")}
     for words, each in cases.items():
         choice = recommend(each, "H100", engine="vllm", context=4096).choices.leapquant_window
