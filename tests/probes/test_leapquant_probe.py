@@ -1,4 +1,6 @@
-"""LeapQuant's probe: through the worker on a CPU, and its cache and faults with a stand-in for the worker."""
+"""LeapQuant's probe: on a real card, and its cache and faults with a stand-in for the worker."""
+
+import math
 
 import pytest
 
@@ -6,23 +8,40 @@ from gpu_advisor import api
 from gpu_advisor.kernels.leapquant.measurement import Drift, Measurement, WindowTrial
 from gpu_advisor.kernels.leapquant.shape import WINDOWS, DeltaShape
 from gpu_advisor.kernels.sizes import GIB
-from gpu_advisor.probes import discovery, store
+from gpu_advisor.probes import discovery, store, worker
 from gpu_advisor.probes.profile import Accounting
 from gpu_advisor.probes.runner import Runner
 from gpu_advisor.probes.steps import Reading, Step
 from gpu_advisor.rules.choices import probe_targets
+from gpu_advisor.rules.leapquant import figures
 from gpu_advisor.writers.profile_text import profile_text
 from support import open_runtime
 
 
-def test_the_worker_times_each_window_and_its_drift():
-    gpu, shape = open_runtime("opencl", cpu=True).gpu, DeltaShape(1, 2, drafts=1)
-    with Runner(lambda _: None) as runner:
-        reading = runner.run(Step(probe="LeapQuant", gpu=gpu, shape=shape))
-    assert reading.error is None
-    assert (reading.measurement.shape, tuple(one.window for one in reading.measurement.windows)) == (shape, WINDOWS)
-    drifts = [one.drift.output for one in reading.measurement.windows]
-    assert 0 < drifts[-1] < drifts[0] < 0.01
+@pytest.mark.gpu
+@pytest.mark.parametrize("backend", ["cuda", "hip", "opencl"])
+def test_a_real_card_times_each_window_and_its_drift(backend):
+    open_runtime(backend)
+    shape = DeltaShape(16, 48, drafts=2, batch=8)
+    profile = api.probe([shape], backend=backend)
+    assert profile.problems == ()
+    found = profile.devices[0].measurement(shape)
+    assert tuple(one.window for one in found.windows) == WINDOWS
+    assert 0 < found.windows[-1].drift.output < found.windows[0].drift.output < 0.01
+    assert all(one.is_bounded for one in figures(profile.devices[0], shape).windows.values())
+
+
+@pytest.mark.parametrize("output", [0.002, math.nan])
+def test_the_worker_answers_in_json_or_refuses_what_is_no_number(monkeypatch, output):
+    gpu, shape, drift = open_runtime("opencl", cpu=True).gpu, DeltaShape(1, 2), Drift(1024, 0.01, output, 1)
+    found = Measurement(shape, 1e-5, (WindowTrial(32, 1e-5, 0.01, drift, drift),))
+    monkeypatch.setattr(worker.bench, "measure", lambda *_, steps: found)
+    step = Step.model_validate_json(Step(probe="LeapQuant", gpu=gpu, shape=shape).model_dump_json())
+    if math.isnan(output):
+        with pytest.raises(api.AdvisorError, match="wrong on this card"):
+            worker._take(step)
+    else:
+        assert Reading.model_validate_json(worker._take(step).model_dump_json()).measurement == found
 
 
 class Card:

@@ -96,7 +96,10 @@ def test_the_split_ceiling_rises_where_few_heads_leave_units_idle():
 @pytest.mark.parametrize(("engine", "gpu"), [("vllm", "RTX 5090"), ("sglang", "RTX 5090"), ("vllm-rdna", "V620")])
 def test_more_requests_than_fit_only_queue(engine, gpu):
     plan = advised("qwen3.5-27b", gpu, engine, ("awq",), context=8192, concurrency=5000)
-    assert (plan.verdict, codes(plan)) == ("degraded", {"requests-queue"})
+    assert (plan.verdict, [one.code for one in plan.findings if one.severity != "note"]) == (
+        "degraded",
+        ["requests-queue"],
+    )
 
 
 @pytest.mark.parametrize(("engine", "written"), [("vllm", "bfloat16"), ("sglang", "bf16")])
