@@ -32,11 +32,14 @@ from gpu_advisor.rules.workload import Workload
 from gpu_advisor.validation.outcome import Validation
 from gpu_advisor.validation.request import Request, over
 from gpu_advisor.validation.validator import Validator
+from gpu_advisor.verification import Comparison, Verification
+from gpu_advisor.verifying.options import Trial
 from gpu_advisor.writers.folder import write_plan
 
 __all__ = [
     "AdvisorError",
     "Build",
+    "Comparison",
     "Deployment",
     "Fix",
     "Log",
@@ -46,7 +49,10 @@ __all__ = [
     "Profile",
     "Report",
     "Source",
+    "Trial",
+    "Verification",
     "Workload",
+    "compare",
     "fix",
     "load_plan",
     "probe",
@@ -55,6 +61,7 @@ __all__ = [
     "validate",
     "validate_config",
     "validate_plan",
+    "verify",
     "write_fix",
     "write_plan",
 ]
@@ -208,6 +215,44 @@ def validate_plan(
     (answer,) = validator.check_plan(plan, Source("<plan>", "")).report().servers
     assert isinstance(answer.plan, Plan)
     return answer.plan
+
+
+def verify(
+    config: Plan | Path | Source,
+    workload: Workload | None = None,
+    machine: Machine | None = None,
+    *,
+    model: Model | None = None,
+    build: Build | None = None,
+    trial: Trial | None = None,
+    progress: Progress = quietly,
+) -> Verification:
+    """Start the installed engine as a plan or a config says, fill its context, and stop it again."""
+    from gpu_advisor.verifying import single
+    from gpu_advisor.verifying.subject import Subject
+
+    request, trial = _request(workload, machine, model, (), None, build), trial or Trial()
+    return single.verify(Subject.of(config, request, trial.program), trial, progress)
+
+
+def compare(
+    candidate: Plan | Path | Source,
+    reference: Plan | Path | Source,
+    workload: Workload | None = None,
+    machine: Machine | None = None,
+    *,
+    model: Model | None = None,
+    build: Build | None = None,
+    trial: Trial | None = None,
+    progress: Progress = quietly,
+) -> Comparison:
+    """Time two servers in mirrored boots, and where a lossy setting sets them apart, run the decode-KL gate."""
+    from gpu_advisor.verifying import mirrored
+    from gpu_advisor.verifying.subject import Subject
+
+    request, trial = _request(workload, machine, model, (), None, build), trial or Trial()
+    ours, theirs = (Subject.of(config, request, trial.program) for config in (candidate, reference))
+    return mirrored.compare(ours, theirs, trial, progress)
 
 
 def _request(

@@ -69,6 +69,29 @@ class Vram(Record):
     display: bool = False
 
 
+class Observation(Record):
+    """What `verify` saw of a server on a card. The keys mean something only to the rules."""
+
+    subject: str
+    """The model, the engine and its build."""
+    setting: str
+    """What decides its attention kernel."""
+    weights_bytes: NonNegativeInt
+    depth: NonNegativeInt
+    concurrency: PositiveInt
+    context_bytes: PositiveInt | None = None
+    """The `Device.context` with which its memory would have been predicted exactly."""
+    speed_ratio: PositiveFloat | None = None
+    """Its decode rate over the one that is predicted with no correction."""
+    read_rate: PositiveFloat
+    """The card's, in that prediction."""
+
+    def repeats(self, other: "Observation") -> bool:
+        """Whether both are of one server at much the same depth."""
+        same = all(getattr(self, name) == getattr(other, name) for name in ("subject", "setting", "concurrency"))
+        return same and self.weights_bytes == other.weights_bytes and abs(self.depth - other.depth) <= self.depth / 8
+
+
 class Device(Record):
     gpu: Gpu
     index: int = 0
@@ -87,6 +110,7 @@ class Device(Record):
     measurements: tuple[Measurement, ...] = ()
     """Of LeapQuant."""
     tuning_doubt: str | None = None
+    observations: tuple[Observation, ...] = ()
     """Why the tunings and the measurements are not believed."""
 
     @property

@@ -5,17 +5,25 @@ import json
 from collections.abc import Sequence
 from importlib.resources import files
 from pathlib import Path
-from typing import TypeVar
+from typing import TYPE_CHECKING, TypeVar
 
 from pydantic import BaseModel, ValidationError
 
 from gpu_advisor.kernels.errors import AdvisorError
 from gpu_advisor.kernels.sizes import MIB, show_bytes
 from gpu_advisor.kernels.storage import cache_path, digest, write_atomically, write_cache
-from gpu_advisor.probes.profile import Profile
+from gpu_advisor.probes.profile import Observation, Profile, Record
+
+if TYPE_CHECKING:
+    from gpu_advisor.probes.drivers.report import Report
 
 Stored = TypeVar("Stored", bound=BaseModel)
 LARGEST_FILE = 10 * MIB
+_MOST_OBSERVATIONS = 200
+
+
+class _Observed(Record):
+    observations: tuple[Observation, ...]
 
 
 def read_json(path: Path) -> object:
@@ -66,6 +74,23 @@ def cached(path: Path) -> Profile | None:
 
 def remember(path: Path, profile: Profile) -> None:
     write_cache(path, profile.model_dump_json().encode())
+
+
+def observations(card: "Report") -> tuple[Observation, ...]:
+    """They have a file of their own, so that they outlast a new probe."""
+    with contextlib.suppress(AdvisorError):
+        return load(_Observed, _observed_file(card), "").observations
+    return ()
+
+
+def observe(card: "Report", new: Observation) -> None:
+    kept = [old for old in observations(card) if not new.repeats(old)]
+    observed = _Observed(observations=(*kept, new)[-_MOST_OBSERVATIONS:])
+    write_cache(_observed_file(card), observed.model_dump_json().encode())
+
+
+def _observed_file(card: "Report") -> Path:
+    return cache_file([card.pci, card.name, card.uuid, card.driver]).with_suffix(".observed.json")
 
 
 def save_profile(path: Path, profile: Profile) -> None:

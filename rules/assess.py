@@ -8,6 +8,7 @@ from gpu_advisor.rules.engines import ENGINES, engine_named
 from gpu_advisor.rules.launch import Launch
 from gpu_advisor.rules.model import Model
 from gpu_advisor.rules.unknowns import UNKNOWN_CODES, doubted, seeing_all, softened
+from gpu_advisor.rules.verifying.corrections import with_observed_memory, with_observed_speed
 from gpu_advisor.rules.versions import UNLISTED
 from gpu_advisor.rules.workload import Workload
 
@@ -23,6 +24,7 @@ _SHARED = (checks.check, budgets.check, containers.check, network.check, exports
 
 def assess(model: Model, profile: Profile, launch: Launch, workload: Workload) -> Assessment:
     """The profile must have every rate: see `probes.trust`."""
+    profile = with_observed_memory(profile, model, launch.engine, launch.build)
 
     def assessed(launch: Launch, *, advised: bool = False) -> Assessment:
         server = engine_named(launch.engine).resolve(model, profile, seeing_all(launch))
@@ -47,7 +49,7 @@ def assess_resolved(
     predictable = verdict_of(findings) != "fails" and not model.not_understood
     if advised and predictable and all(finding.code not in UNKNOWN_CODES for finding in findings):
         findings += [finding for group in engine.advice for finding in group.run(case)]
-    speed = engine.speed(server, load) if predictable else None
+    speed = with_observed_speed(engine.speed(server, load), engine, case) if predictable else None
     drop_in = engine.drop_in(server, launch, load) if advised and predictable else None
     admission = engine.admission(server, load) if predictable else None
     return Assessment(

@@ -13,6 +13,7 @@ from gpu_advisor.rules.engine import Engine, Goal, Option
 from gpu_advisor.rules.engines import engine_named
 from gpu_advisor.rules.launch import Launch
 from gpu_advisor.rules.model import Model
+from gpu_advisor.rules.verifying.corrections import with_observed_memory
 from gpu_advisor.rules.workload import Workload
 
 CLEARLY_FASTER = 1.10
@@ -37,6 +38,7 @@ class Outcome:
 
     def on(self, profile: Profile) -> "Outcome":
         """The same choice, once the profile has gained the tunings for it."""
+        profile = with_observed_memory(profile, self.goal.model, self.chosen.launch.engine, self.goal.build)
         goal, chosen = replace(self.goal, profile=profile), self.chosen
         return Outcome(goal, assessed(goal, chosen.kv_type, chosen.launch, offloads=chosen.offloads), self.options)
 
@@ -50,6 +52,7 @@ def search(engine: Engine[Any], goal: Goal, workload: Workload, *, thrifty: bool
         raise AdvisorError(
             f"a {goal.build.backend} build can use none of these cards: give --engine-backend {useful[0]}"
         )
+    goal = replace(goal, profile=with_observed_memory(goal.profile, goal.model, engine.name, goal.build))
     if not workload.context:
         goal = replace(goal, context_asked=False)
         request = goal.load.prompt + goal.load.output  # so that a long prompt leaves room for an answer

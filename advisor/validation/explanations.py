@@ -3,6 +3,7 @@
 from gpu_advisor.readers.configs import FORMATS, comments
 from gpu_advisor.rules import assess, groups
 from gpu_advisor.rules.logs import diagnosis
+from gpu_advisor.rules.verifying import findings
 from gpu_advisor.validation import models
 
 
@@ -10,6 +11,7 @@ def explanations() -> dict[str, str]:
     owners = (
         groups,
         diagnosis,
+        findings,
         comments,
         models,
         *(kind.reader for kind in FORMATS),

@@ -89,4 +89,5 @@ def _report(sysfs: Path, folder: Path, index: int, node: _Node | None) -> Report
             0 < limit <= _number(path.with_name(path.name.replace("crit", "input"))) + _HOT_MILLIDEGREES
             for path, limit in limits.items()
         ),
+        celsius=max((_number(path) / 1000 for path in folder.glob("hwmon/hwmon*/temp*_input")), default=None),
     )

@@ -58,6 +58,7 @@ def _report(index: int) -> Report:
         vram=_vram(card),
         busy_percent=load.gpu if load else 0,
         throttled=bool((_optional(pynvml.nvmlDeviceGetCurrentClocksThrottleReasons, card) or 0) & _SLOWDOWNS),
+        celsius=_optional(pynvml.nvmlDeviceGetTemperature, card, pynvml.NVML_TEMPERATURE_GPU),
     )
 
 

@@ -25,6 +25,7 @@ class Report(Record):
     """None for a card that has no memory of its own."""
     busy_percent: int = 0
     throttled: bool = False
+    celsius: float | None = None
 
     @property
     def in_use(self) -> str | None:

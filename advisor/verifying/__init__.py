@@ -1,0 +1,1 @@
+"""`verify`: starts the installed engine, loads it, watches it and stops it."""

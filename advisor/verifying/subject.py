@@ -1,0 +1,228 @@
+"""From a file's one server to what is started here, and to what is predicted of that."""
+
+import os
+import re
+import shutil
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass, replace
+from pathlib import Path, PurePath
+from typing import Any
+
+from gpu_advisor.installed import installed_build
+from gpu_advisor.kernels.errors import AdvisorError
+from gpu_advisor.plan import Command, Plan
+from gpu_advisor.readers.configs.paths import on_this_machine
+from gpu_advisor.readers.configs.secrets import REDACTED, is_secret
+from gpu_advisor.readers.configs.source import Source
+from gpu_advisor.rules.assess import assess
+from gpu_advisor.rules.assessment import Assessment, Finding
+from gpu_advisor.rules.changes import Change, RemoveFlag, SetVariable
+from gpu_advisor.rules.engine import Case
+from gpu_advisor.rules.engines import ENGINES, engine_named
+from gpu_advisor.rules.fixing.amend import Settings, amended, uses
+from gpu_advisor.rules.launch import DROP_IN, Launch, Word
+from gpu_advisor.rules.model import Model
+from gpu_advisor.rules.proposals import Proposal, flag
+from gpu_advisor.rules.verifying.corrections import with_observed_memory
+from gpu_advisor.rules.verifying.findings import finding
+from gpu_advisor.rules.workload import Workload
+from gpu_advisor.validation.models import model_word
+from gpu_advisor.validation.outcome import Checked, Validation
+from gpu_advisor.validation.request import Request, over
+from gpu_advisor.validation.validator import Validator
+from gpu_advisor.verifying.clients import CLIENTS
+from gpu_advisor.writers.preload import preloads, process_environment
+
+_SERVERS = {"ollama run": "ollama serve", "ollama start": "ollama serve"}
+_NOT_SERVERS = re.compile(r"llama[- ](cli|completion|bench)")
+_MACHINE_VARIABLES = ("PATH", "HOME", "LD_LIBRARY_PATH")
+"""A container's values for these mean nothing outside it."""
+_BARE = Launch("", ())
+
+
+@dataclass(frozen=True)
+class Subject:
+    validation: Validation
+    model: Model
+    launch: Launch
+    """With its secrets, this machine's paths and the installed build."""
+    workload: Workload
+    folder: Path
+    """Its working directory."""
+    program: str
+    """The path that its first word stands for."""
+
+    @staticmethod
+    def of(config: Plan | Path | Source, request: Request, program: str | None) -> "Subject":
+        if isinstance(config, Plan):
+            validation = Validator(request).check_plan(config, Source("<plan>", ""))
+        else:
+            validation = Validator(request).check(config if isinstance(config, Source) else Source.open(Path(config)))
+        checked = _only_server(validation)
+        launch, model = _on_this_machine(checked, validation), _model(checked, validation)
+        found = _program(program, launch, validation)
+        serves = _SERVERS.get(launch.program)
+        argv = (*map(Word, (serves or launch.program).split()), *(() if serves else launch.arguments))
+        build = over(over(checked.launch.build, installed_build(launch.engine, found)), request.build)
+        launch = replace(launch, argv=argv, configured=(), enclosure=None, steps=(), build=build)
+        folder = _folder(checked, validation)
+        return Subject(validation, model, _naming(model, launch), checked.workload, folder, found)
+
+    @property
+    def checked(self) -> Checked:
+        return self.validation.servers[0]
+
+    @property
+    def name(self) -> str:
+        return self.validation.source.name
+
+    @property
+    def command(self) -> Command:
+        """For showing."""
+        return self.validation.report().servers[0].plan.launch
+
+    @property
+    def has_drop_in(self) -> bool:
+        return DROP_IN in self.launch.environment.get("LD_PRELOAD", "")
+
+    def notes(self) -> Iterator[Finding]:
+        if _is_contained(self.checked):
+            yield finding("run-outside-container", "note", f"{self.program} was run, and not the container's image")
+
+    def changed(self, proposals: Iterable[Proposal]) -> "Subject":
+        """What its build has no flag for is left out."""
+        launch = self.launch
+        for proposal in proposals:
+            launch = _without(launch, proposal)
+            launch = amended(launch, Settings(launch).changes(proposal) or ())
+        return replace(self, launch=launch)
+
+    def assessed(self, workload: Workload | None = None) -> Assessment:
+        return assess(self.model, self.checked.profile, self.launch, workload or self.workload)
+
+    def case(self, workload: Workload | None = None) -> Case[Any]:
+        engine, launch = engine_named(self.launch.engine), self.launch
+        profile = with_observed_memory(self.checked.profile, self.model, engine.name, launch.build)
+        server = engine.resolve(self.model, profile, launch)
+        load, version = engine.load(server, workload or self.workload), engine.releases.find(launch.build.version)
+        return Case(self.model, profile, load, server, engine.memory(server), launch, version)
+
+    def argv(self) -> list[str]:
+        if unknown := next((word for word in self.launch.argv if not word.known or REDACTED in word.text), None):
+            raise self._unknown(unknown.text)
+        return [self.program, *self.launch.words[1:]]
+
+    def environment(self) -> dict[str, str]:
+        """A secret that the file only refers to is taken from this shell, if it is there."""
+        launch, own = self.launch, engine_named(self.launch.engine).variables
+        for name, word in launch.env.items():
+            if not (word.known or is_secret(name) or name in os.environ):
+                raise self._unknown(name)
+        env = {name: word.text for name, word in launch.env.items() if word.known and REDACTED not in word.text}
+        # Those of the engine's own variables that the prediction allowed for are in the launch.
+        inherited = {name: text for name, text in os.environ.items() if not name.startswith(own) or name in launch.env}
+        beside = self.validation.plan or (preloads(env) and "LD_LIBRARY_PATH" not in env)
+        return process_environment(env, self.validation.source.folder, inherited) if beside else inherited | env
+
+    def _unknown(self, text: str) -> AdvisorError:
+        message = f"only running {self.name} would tell the value of {text}: write it out, or verify a plan"
+        return AdvisorError(self.validation.secrets.scrubbed(message))
+
+
+def _only_server(validation: Validation) -> Checked:
+    name, (checked, *others) = validation.source.name, validation.servers
+    launch = checked.launch
+    if others:
+        raise AdvisorError(f"{name} starts {len(others) + 1} servers, and verify runs one: put it in a file of its own")
+    if launch.engine not in CLIENTS:
+        raise AdvisorError(f"verify runs {', '.join(CLIENTS)}, and not {launch.engine}: start it with its own script")
+    if _NOT_SERVERS.fullmatch(launch.program):
+        raise AdvisorError(f"{launch.program} serves nothing: verify the same flags with llama-server")
+    if checked.profile.nodes > 1:
+        raise AdvisorError(f"{name} is for {checked.profile.nodes} machines, and verify runs on one")
+    return checked
+
+
+def _is_contained(checked: Checked) -> bool:
+    return bool(checked.launch.enclosure and checked.launch.enclosure.is_container)
+
+
+def _model(checked: Checked, validation: Validation) -> Model:
+    model = checked.model
+    if not model:
+        raise AdvisorError(validation.secrets.scrubbed(str(checked.unread)))
+    if not model.path:
+        raise AdvisorError(f"{model.name} is only a description, with no weights to load: name them with --model")
+    if model.origin == "hub" and checked.launch.engine == "ollama":
+        raise AdvisorError(f"verify does not pull {model.path}: run `ollama pull`, and give its name with --model")
+    if model.origin == "hub":
+        return model
+    if not (path := on_this_machine(model.path, replace(checked.server, launch=_BARE), validation.source)):
+        raise AdvisorError(f"there is no model at {model.path}: name it with --model")
+    return model.model_copy(update={"path": str(path.absolute())})
+
+
+def _on_this_machine(checked: Checked, validation: Validation) -> Launch:
+    """The launch as it was assessed, with its secrets back, and a container's mounted paths as they are here."""
+    written, assessed = checked.server.launch, checked.launch
+    launch = replace(assessed, argv=written.argv, configured=written.configured, env={**assessed.env, **written.env})
+    if not _is_contained(checked):
+        return launch
+
+    def mapped(word: Word) -> Word:
+        name, equals, value = word.text.rpartition("=")
+        path = on_this_machine(value, checked.server, validation.source) if "/" in value else None
+        return word._replace(text=f"{name}{equals}{path.absolute()}") if path else word
+
+    env = {name: mapped(word) for name, word in launch.env.items() if name not in _MACHINE_VARIABLES}
+    return replace(launch, argv=(launch.argv[0], *map(mapped, launch.argv[1:])), env=env)
+
+
+def _program(given: str | None, launch: Launch, validation: Validation) -> str:
+    """The variable is the one that a plan's script reads."""
+    checked, word = validation.servers[0], launch.argv[0]
+    name = word.text if word.known and not _is_contained(checked) else launch.program.split()[0]
+    variable = re.sub(r"\W", "_", PurePath(name).name).upper()
+    if given := given or (os.environ.get(variable) if validation.plan else None):
+        name = given
+    elif os.sep in name:
+        name = str(on_this_machine(name, checked.server, validation.source) or name)
+    if not (found := shutil.which(name)):
+        package = ENGINES[launch.engine].package or launch.engine
+        raise AdvisorError(f"there is no program {name} here: install {package}, or give its path with --program")
+    return str(Path(found).absolute())
+
+
+def _folder(checked: Checked, validation: Validation) -> Path:
+    """Where its relative paths start: the file's own folder, unless only this one has its model."""
+    word, own = model_word(checked.launch), Path(checked.server.folder or "").expanduser()
+    folders = [folder for folder in (validation.source.folder / own, own) if os.path.isdir(folder)]  # noqa: PTH112
+    with_model = (folder for folder in folders if word and os.path.exists(folder / word.text))  # noqa: PTH110
+    return Path() if _is_contained(checked) else next(with_model, folders[0] if folders else Path())
+
+
+def _naming(model: Model, launch: Launch) -> Launch:
+    """With the model that was assessed, which --model or a comment may have put in place of the command's."""
+    word, path = model_word(launch), model.path or ""
+    if launch.engine == "ollama" or (word and word.known and word.text == path):
+        return launch
+    named = word and [one for one in launch.arguments if word.text in (one.text, one.text.partition("=")[2])]
+    if word and named and (model.origin == "hub" or launch.engine != "llama.cpp"):
+        new = Word(named[0].text.removesuffix(word.text) + path)
+        return replace(launch, argv=tuple(new if one is named[0] else one for one in launch.argv))
+    if model.origin == "hub":
+        return launch
+    for name in ("--hf-repo", "--hf-file") if launch.engine == "llama.cpp" else ():
+        launch = _without(launch, flag(name, None))
+    proposal = flag("--model-path" if launch.engine == "sglang" else "--model", path)
+    launch = _without(launch, proposal)
+    return amended(launch, Settings(launch).changes(proposal) or ())
+
+
+def _without(launch: Launch, proposal: Proposal) -> Launch:
+    """Less every use of a setting, known or not, in whichever spelling or variable."""
+    changes: list[Change] = [SetVariable(proposal.name, None)] if proposal.target == "variable" else []
+    if proposal.target == "flag" and (spelt := engine_named(launch.engine).knobs.spelt(launch, proposal.name)):
+        changes += [RemoveFlag(use.words) for use in uses(launch) if use.spelt and use.spelt.key == spelt.key]
+        changes += [SetVariable(name, None) for name in spelt.variables]
+    return amended(launch, changes)
