@@ -237,7 +237,7 @@ def verify(
 
 def compare(
     candidate: Plan | Path | Source,
-    reference: Plan | Path | Source,
+    reference: Plan | Path | Source | None,
     workload: Workload | None = None,
     machine: Machine | None = None,
     *,
@@ -246,12 +246,16 @@ def compare(
     trial: Trial | None = None,
     progress: Progress = quietly,
 ) -> Comparison:
-    """Time two servers in mirrored boots, and where a lossy setting sets them apart, run the decode-KL gate."""
+    """Time two servers in mirrored boots, and where a lossy setting sets them apart, run the decode-KL gate.
+
+    With no `reference`, that is the candidate without its drop-in.
+    """
     from gpu_advisor.verifying import mirrored
     from gpu_advisor.verifying.subject import Subject
 
     request, trial = _request(workload, machine, model, (), None, build), trial or Trial()
-    ours, theirs = (Subject.of(config, request, trial.program) for config in (candidate, reference))
+    ours = Subject.of(candidate, request, trial.program)
+    theirs = ours.stock() if reference is None else Subject.of(reference, request, trial.program)
     return mirrored.compare(ours, theirs, trial, progress)
 
 

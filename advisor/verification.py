@@ -37,7 +37,7 @@ class Verification(_Judged):
     file: str
     model: str
     launch: Command
-    """As the file has it, without its secrets."""
+    """Without its secrets, and before it was moved to a port of its own."""
     boot: Boot | None
     """None if the server was not started, or did not get through."""
 

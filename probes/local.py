@@ -140,7 +140,8 @@ class LocalMachine:
             context = round(device.context.value) if device.context else 0
             vram = vram.model_copy(update={"free_bytes": free + context, "basis": "measured"})
         usable = max(0, vram.free_bytes - (accounting.overstated_bytes if accounting else 0))
-        return device.model_copy(update={"vram": vram.model_copy(update={"free_bytes": usable})})
+        vram, observed = vram.model_copy(update={"free_bytes": usable}), store.observations(report) if report else ()
+        return device.model_copy(update={"vram": vram, "observations": observed})
 
 
 def _judged(figure: Figure, doubt: str | None) -> Figure:

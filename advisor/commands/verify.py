@@ -25,7 +25,9 @@ def _option(metavar: str, help_text: str) -> object:
 def verify(
     common: Common,
     file: Annotated[Path, typer.Argument(metavar="FILE", help="A plan.json, or a config with one server.")],
-    against: Annotated[Path | None, _option("FILE", "The reference to compare it with, in mirrored boots.")] = None,
+    against: Annotated[
+        str | None, _option("FILE|stock", "The reference for mirrored boots. stock is FILE without its drop-in.")
+    ] = None,
     model: Annotated[str | None, typer.Option(help="The weights to load. Default: those that are named.")] = None,
     program: Annotated[str | None, _option("PATH", "The engine to start. Default: the one that is named.")] = None,
     tokens: Annotated[int | None, _option("N", "Tokens that each request decodes. Default: 128.")] = None,
@@ -55,15 +57,16 @@ def verify(
         raise AdvisorError(f"--{stray.replace('_', '-')} is for a comparison: give the reference with --against")
     own = {"tokens": tokens, "timeout": timeout, "program": program, "logs": logs, "force": force, "store": store}
     trial = options.from_options(api.Trial, **own, **compared)
-    settings = (common.workload(), common.machine())
+    asked = (common.workload(), common.machine())
     weights = api.read_model(model, common.weights or ()) if model else None
 
     answer: api.Verification | api.Comparison
     if against:
-        answer = api.compare(file, against, *settings, model=weights, build=common.build(), trial=trial, progress=_say)
+        reference = None if against == "stock" else Path(against)
+        answer = api.compare(file, reference, *asked, model=weights, build=common.build(), trial=trial, progress=_say)
         written = comparison_text(answer)
     else:
-        answer = api.verify(file, *settings, model=weights, build=common.build(), trial=trial, progress=_say)
+        answer = api.verify(file, *asked, model=weights, build=common.build(), trial=trial, progress=_say)
         written = verification_text(answer)
     print(answer.summary_json() if common.json else written)
     raise typer.Exit(common.status(answer.verdict))

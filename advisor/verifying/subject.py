@@ -12,7 +12,7 @@ from gpu_advisor.installed import installed_build
 from gpu_advisor.kernels.errors import AdvisorError
 from gpu_advisor.plan import Command, Plan
 from gpu_advisor.readers.configs.paths import on_this_machine
-from gpu_advisor.readers.configs.secrets import REDACTED, is_secret
+from gpu_advisor.readers.configs.secrets import REDACTED, is_secret, redacted
 from gpu_advisor.readers.configs.source import Source
 from gpu_advisor.rules.assess import assess
 from gpu_advisor.rules.assessment import Assessment, Finding
@@ -22,7 +22,7 @@ from gpu_advisor.rules.engines import ENGINES, engine_named
 from gpu_advisor.rules.fixing.amend import Settings, amended, uses
 from gpu_advisor.rules.launch import DROP_IN, Launch, Word
 from gpu_advisor.rules.model import Model
-from gpu_advisor.rules.proposals import Proposal, flag
+from gpu_advisor.rules.proposals import Proposal, flag, variable
 from gpu_advisor.rules.verifying.corrections import with_observed_memory
 from gpu_advisor.rules.verifying.findings import finding
 from gpu_advisor.rules.workload import Workload
@@ -42,6 +42,7 @@ _BARE = Launch("", ())
 
 @dataclass(frozen=True)
 class Subject:
+    name: str
     validation: Validation
     model: Model
     launch: Launch
@@ -65,25 +66,28 @@ class Subject:
         argv = (*map(Word, (serves or launch.program).split()), *(() if serves else launch.arguments))
         build = over(over(checked.launch.build, installed_build(launch.engine, found)), request.build)
         launch = replace(launch, argv=argv, configured=(), enclosure=None, steps=(), build=build)
-        folder = _folder(checked, validation)
-        return Subject(validation, model, _naming(model, launch), checked.workload, folder, found)
+        name, folder = validation.source.name, _folder(checked, validation)
+        return Subject(name, validation, model, _naming(model, launch), checked.workload, folder, found)
 
     @property
     def checked(self) -> Checked:
         return self.validation.servers[0]
 
     @property
-    def name(self) -> str:
-        return self.validation.source.name
-
-    @property
     def command(self) -> Command:
         """For showing."""
-        return self.validation.report().servers[0].plan.launch
+        return Command.of(redacted(self.launch), self.validation.secrets.masked)
 
     @property
     def has_drop_in(self) -> bool:
         return DROP_IN in self.launch.environment.get("LD_PRELOAD", "")
+
+    def stock(self) -> "Subject":
+        """The same, without the drop-in."""
+        if not self.has_drop_in:
+            raise AdvisorError(f"{self.name} has no drop-in to leave out: give --against a second plan or config")
+        others = [one for one in re.split("[ :]", self.launch.environment["LD_PRELOAD"]) if DROP_IN not in one]
+        return replace(self.changed([variable("LD_PRELOAD", ":".join(others) or None)]), name="the stock engine")
 
     def notes(self) -> Iterator[Finding]:
         if _is_contained(self.checked):
