@@ -8,7 +8,7 @@ from gpu_advisor.rules.engines import ENGINES, engine_named
 from gpu_advisor.rules.launch import Launch
 from gpu_advisor.rules.model import Model
 from gpu_advisor.rules.unknowns import UNKNOWN_CODES, doubted, seeing_all, softened
-from gpu_advisor.rules.verifying.corrections import with_observed_memory, with_observed_speed
+from gpu_advisor.rules.verifying.corrections import with_observed_memory, with_observed_speed, with_observed_speeds
 from gpu_advisor.rules.versions import UNLISTED
 from gpu_advisor.rules.workload import Workload
 
@@ -51,6 +51,7 @@ def assess_resolved(
         findings += [finding for group in engine.advice for finding in group.run(case)]
     speed = with_observed_speed(engine.speed(server, load), engine, case) if predictable else None
     drop_in = engine.drop_in(server, launch, load) if advised and predictable else None
+    drop_in = with_observed_speeds(drop_in, engine, case)
     admission = engine.admission(server, load) if predictable else None
     return Assessment(
         workload=load, memory=memory, speed=speed, findings=by_severity(findings), admission=admission, drop_in=drop_in

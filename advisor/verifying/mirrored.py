@@ -43,6 +43,9 @@ def compare(candidate: Subject, reference: Subject, trial: Trial, say: Say) -> C
                 role = "reference on other kernels"
                 verdict = _gate(reference, runs["reference"], runs["candidate"], script, trial, say)
                 found += [*findings.of_gate(verdict), *_idle_in_gate(runs["candidate"])]
+                if trial.floor == "kernels" and not verdict.other_kernels:
+                    message = "no setting puts the reference on other kernels, so the floor is that of its two boots"
+                    found.append(findings.finding("decode-kl", "note", message))
     except BootError as error:
         found += _of(role, error.findings)
 
@@ -78,8 +81,8 @@ def _is_gated(candidate: Subject, reference: Subject, trial: Trial) -> bool:
     """Clients name tokens in their own ways, and two vocabularies have no cells in common."""
 
     def lossy(subject: Subject) -> object:
-        setting = setting_of(engine_named(subject.launch.engine), subject.case())
-        return setting, subject.has_drop_in, subject.model.weights
+        setting = setting_of(engine_named(subject.launch.engine), subject.case(), drop_in=subject.has_drop_in)
+        return setting, subject.model.weights
 
     comparable = len({(CLIENTS[one.launch.engine], one.model.vocabulary) for one in (candidate, reference)}) == 1
     if trial.kl and not comparable:

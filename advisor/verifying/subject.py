@@ -12,7 +12,7 @@ from gpu_advisor.installed import installed_build
 from gpu_advisor.kernels.errors import AdvisorError
 from gpu_advisor.plan import Command, Plan
 from gpu_advisor.readers.configs.paths import on_this_machine
-from gpu_advisor.readers.configs.secrets import REDACTED, is_secret, redacted
+from gpu_advisor.readers.configs.secrets import is_secret, redacted
 from gpu_advisor.readers.configs.source import Source
 from gpu_advisor.rules.assess import assess
 from gpu_advisor.rules.assessment import Assessment, Finding
@@ -31,7 +31,7 @@ from gpu_advisor.validation.outcome import Checked, Validation
 from gpu_advisor.validation.request import Request, over
 from gpu_advisor.validation.validator import Validator
 from gpu_advisor.verifying.clients import CLIENTS
-from gpu_advisor.writers.preload import preloads, process_environment
+from gpu_advisor.writers.preload import process_environment
 
 _SERVERS = {"ollama run": "ollama serve", "ollama start": "ollama serve"}
 _NOT_SERVERS = re.compile(r"llama[- ](cli|completion|bench)")
@@ -94,12 +94,7 @@ class Subject:
             yield finding("run-outside-container", "note", f"{self.program} was run, and not the container's image")
 
     def changed(self, proposals: Iterable[Proposal]) -> "Subject":
-        """What its build has no flag for is left out."""
-        launch = self.launch
-        for proposal in proposals:
-            launch = _without(launch, proposal)
-            launch = amended(launch, Settings(launch).changes(proposal) or ())
-        return replace(self, launch=launch)
+        return replace(self, launch=_changed(self.launch, proposals))
 
     def assessed(self, workload: Workload | None = None) -> Assessment:
         return assess(self.model, self.checked.profile, self.launch, workload or self.workload)
@@ -112,21 +107,21 @@ class Subject:
         return Case(self.model, profile, load, server, engine.memory(server), launch, version)
 
     def argv(self) -> list[str]:
-        if unknown := next((word for word in self.launch.argv if not word.known or REDACTED in word.text), None):
+        if unknown := next((word for word in self.launch.argv if not word.known), None):
             raise self._unknown(unknown.text)
         return [self.program, *self.launch.words[1:]]
 
     def environment(self) -> dict[str, str]:
-        """A secret that the file only refers to is taken from this shell, if it is there."""
+        """A secret or a search path that the file only refers to is taken from this shell."""
         launch, own = self.launch, engine_named(self.launch.engine).variables
         for name, word in launch.env.items():
-            if not (word.known or is_secret(name) or name in os.environ):
+            if not (word.known or is_secret(name) or name.endswith("PATH")):
                 raise self._unknown(name)
-        env = {name: word.text for name, word in launch.env.items() if word.known and REDACTED not in word.text}
-        # Those of the engine's own variables that the prediction allowed for are in the launch.
-        inherited = {name: text for name, text in os.environ.items() if not name.startswith(own) or name in launch.env}
-        beside = self.validation.plan or (preloads(env) and "LD_LIBRARY_PATH" not in env)
-        return process_environment(env, self.validation.source.folder, inherited) if beside else inherited | env
+        env = {name: word.text for name, word in launch.env.items() if word.known}
+        inherited = {name: text for name, text in os.environ.items() if not name.startswith(own)}
+        if "LD_LIBRARY_PATH" in env and not self.validation.plan:  # the file itself says where a drop-in is
+            return inherited | env
+        return process_environment(env, self.validation.source.folder, inherited)
 
     def _unknown(self, text: str) -> AdvisorError:
         message = f"only running {self.name} would tell the value of {text}: write it out, or verify a plan"
@@ -167,9 +162,11 @@ def _model(checked: Checked, validation: Validation) -> Model:
 
 
 def _on_this_machine(checked: Checked, validation: Validation) -> Launch:
-    """The launch as it was assessed, with its secrets back, and a container's mounted paths as they are here."""
+    """With the engine's variables of this shell where it would see them, and a container's paths as they are here."""
     written, assessed = checked.server.launch, checked.launch
-    launch = replace(assessed, argv=written.argv, configured=written.configured, env={**assessed.env, **written.env})
+    own = engine_named(assessed.engine).variables if checked.server.inherits or validation.plan else ()
+    env = {name: Word(text) for name, text in os.environ.items() if name.startswith(own)} | dict(written.env)
+    launch = replace(assessed, argv=written.argv, configured=written.configured, env=env)
     if not _is_contained(checked):
         return launch
 
@@ -210,17 +207,21 @@ def _naming(model: Model, launch: Launch) -> Launch:
     word, path = model_word(launch), model.path or ""
     if launch.engine == "ollama" or (word and word.known and word.text == path):
         return launch
-    named = word and [one for one in launch.arguments if word.text in (one.text, one.text.partition("=")[2])]
-    if word and named and (model.origin == "hub" or launch.engine != "llama.cpp"):
-        new = Word(named[0].text.removesuffix(word.text) + path)
-        return replace(launch, argv=tuple(new if one is named[0] else one for one in launch.argv))
-    if model.origin == "hub":
-        return launch
-    for name in ("--hf-repo", "--hf-file") if launch.engine == "llama.cpp" else ():
-        launch = _without(launch, flag(name, None))
-    proposal = flag("--model-path" if launch.engine == "sglang" else "--model", path)
-    launch = _without(launch, proposal)
-    return amended(launch, Settings(launch).changes(proposal) or ())
+    if launch.engine == "llama.cpp":
+        others = ("--model",) if model.origin == "hub" else ("--hf-repo", "--hf-file", "--model-url")
+        naming = flag("--hf-repo" if model.origin == "hub" else "--model", path)
+        return _changed(launch, [*(flag(name, None) for name in others), naming])
+    if word and (named := next((one for one in launch.arguments if one.text == word.text), None)):
+        return replace(launch, argv=tuple(Word(path) if one is named else one for one in launch.argv))
+    return _changed(launch, [flag("--model-path" if launch.engine == "sglang" else "--model", path)])
+
+
+def _changed(launch: Launch, proposals: Iterable[Proposal]) -> Launch:
+    """What its build has no flag for is left out."""
+    for proposal in proposals:
+        launch = _without(launch, proposal)
+        launch = amended(launch, Settings(launch).changes(proposal) or ())
+    return launch
 
 
 def _without(launch: Launch, proposal: Proposal) -> Launch:

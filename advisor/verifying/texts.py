@@ -12,7 +12,7 @@ _SHORTEST_PASSAGE = 64
 
 @functools.cache
 def default_text() -> str:
-    """Python's language reference: some 400,000 characters of English that come with the interpreter."""
+    """Python's language reference: some 350,000 characters of English that come with the interpreter."""
     from pydoc_data.topics import topics
 
     paragraphs = dict.fromkeys(" ".join(part.split()) for topic in topics.values() for part in topic.split("\n\n"))

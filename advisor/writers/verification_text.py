@@ -47,6 +47,8 @@ def comparison_text(answer: Comparison) -> str:
         ]
     if answer.gate:
         blocks.append(_gate(answer.gate))
+    elif ratio:
+        blocks.append(paragraph("Their answers were not compared: --kl runs the decode-KL gate."))
     return "\n\n".join([*blocks, *findings_text(answer.findings, {})])
 
 

@@ -8,7 +8,7 @@ from typing import Any
 
 from gpu_advisor.probes.profile import Device, Figure, Observation, Profile
 from gpu_advisor.rules import builds
-from gpu_advisor.rules.assessment import Speed
+from gpu_advisor.rules.assessment import DropInSpeed, Speed
 from gpu_advisor.rules.engine import Case, Engine
 from gpu_advisor.rules.launch import Build
 from gpu_advisor.rules.model import Model
@@ -28,10 +28,12 @@ def subject_of(model: Model, profile: Profile, engine: str, build: Build) -> str
     return f"{shape}; {engine} {release} {builds.backend_of(build, profile)}"
 
 
-def setting_of(engine: Engine[Any], case: Case[Any]) -> str:
+def setting_of(engine: Engine[Any], case: Case[Any], *, drop_in: bool | None = None) -> str:
+    """`drop_in` is the launch's own, unless it is given."""
     formats = engine.cache_formats(case.server) if engine.cache_formats else ()
-    lossy, drop_in = engine.is_lossy(case.launch), engine.drop_in(case.server, case.launch, case.load)
-    return " ".join([*formats, *["lossy"] * lossy, *["drop-in"] * bool(drop_in and drop_in.in_use)])
+    if drop_in is None:
+        drop_in = bool((speeds := engine.drop_in(case.server, case.launch, case.load)) and speeds.in_use)
+    return " ".join([*formats, *["lossy"] * engine.is_lossy(case.launch), *["drop-in"] * drop_in])
 
 
 def with_observed_memory(profile: Profile, model: Model, engine: str, build: Build) -> Profile:
@@ -52,36 +54,51 @@ def with_context(device: Device, size: float) -> Device:
 
 
 def with_observed_speed(speed: Speed, engine: Engine[Any], case: Case[Any]) -> Speed:
-    """A cache type that was not run borrows the ratio of one that was, or being measured would count against it."""
-    load = case.load
-    if load.speculative or not (seen := _like(engine, case)):
+    if not (seen := _like(engine, case)):
         return speed
-    setting, at_once = setting_of(engine, case), max(1, case.memory.holds(load))
-
-    def weight(one: Observation) -> float:
-        """1 within a factor of two of what was run, and fading beyond."""
-        depths = max(one.depth, _SHALLOW), max(load.depth, _SHALLOW)
-        return min(1, 2 * _likeness(*depths) * _likeness(one.concurrency, at_once))
-
-    nearest = max(seen, key=lambda one: (weight(one), one.setting == setting, -abs(one.depth - load.depth)))
-    assert nearest.speed_ratio
-    ratio = nearest.speed_ratio ** weight(nearest)
-    rate = speed.decode_tokens_per_s * ratio
-    decoding = load.concurrency * load.output / speed.decode_tokens_per_s
+    load, (ratio, measured) = case.load, _ratio(seen, setting_of(engine, case), case)
+    rate, decoding = speed.decode_tokens_per_s * ratio, load.concurrency * load.output / speed.decode_tokens_per_s
     update: dict[str, object] = {
         "decode_tokens_per_s": rate,
         "low": speed.low * ratio,
         "high": speed.high * ratio,
         "workload_s": speed.workload_s + min(decoding, speed.workload_s) * (1 / ratio - 1),
     }
-    if weight(nearest) == 1 and nearest.setting == setting and nearest.concurrency == at_once:
+    if measured:
         update |= {"low": rate * (1 - _MEASURED_RANGE), "high": rate * (1 + _MEASURED_RANGE), "basis": "measured"}
     return speed.model_copy(update=update)
 
 
+def with_observed_speeds(speeds: DropInSpeed | None, engine: Engine[Any], case: Case[Any]) -> DropInSpeed | None:
+    if not (speeds and (seen := _like(engine, case))):
+        return speeds
+    (on, _), (off, _) = (_ratio(seen, setting_of(engine, case, drop_in=used), case) for used in (True, False))
+    rates = {"with_tokens_per_s": speeds.with_tokens_per_s * on}
+    return speeds.model_copy(update=rates | {"without_tokens_per_s": speeds.without_tokens_per_s * off})
+
+
+def _ratio(seen: Sequence[Observation], setting: str, case: Case[Any]) -> tuple[float, bool]:
+    """With whether this very setting and load were run.
+
+    A setting that was not run borrows the ratio of one that was, or having been measured would count against that one.
+    """
+    depth, at_once = case.load.depth, max(1, case.memory.holds(case.load))
+
+    def weight(one: Observation) -> float:
+        """1 within a factor of two of what was run, and fading beyond."""
+        depths = max(one.depth, _SHALLOW), max(depth, _SHALLOW)
+        return min(1, 2 * _likeness(*depths) * _likeness(one.concurrency, at_once))
+
+    nearest = max(seen, key=lambda one: (weight(one), one.setting == setting, -abs(one.depth - depth)))
+    assert nearest.speed_ratio
+    same = (weight(nearest), nearest.setting, nearest.concurrency) == (1, setting, at_once)
+    return nearest.speed_ratio ** weight(nearest), same
+
+
 def _like(engine: Engine[Any], case: Case[Any]) -> Sequence[Observation]:
     """Those with as much of the model on the first card, and whose prediction rested on much the same rates."""
-    if not any(device.observations for device in case.profile.devices) or not (devices := engine.devices(case.server)):
+    observed = any(device.observations for device in case.profile.devices)
+    if not observed or case.load.speculative or not (devices := engine.devices(case.server)):
         return ()
     first, subject = devices[0], subject_of(case.model, case.profile, engine.name, case.launch.build)
     card = (first.gpu.name, first.index)

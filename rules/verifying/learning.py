@@ -66,7 +66,8 @@ def _contexts(case: Case[Any], boot: Boot) -> list[int | None]:
         if now.kv_tokens_range:
             observed, predicted, slope = boot.kv_tokens.observed, now.kv_tokens, more.kv_tokens - now.kv_tokens
         else:
-            observed, predicted, slope = seen.observed, held.total_bytes, moved.total_bytes - held.total_bytes
+            follows = moved.total_bytes - held.total_bytes == _STEP  # not where the engine fits itself to the card
+            observed, predicted, slope = seen.observed, held.total_bytes, _STEP * follows
         device = device_of(case, held)
         size = _context(device) + round(_STEP * (observed - predicted) / slope) if observed and slope else 0
         found.append(size if 0 < size <= _MOST_CONTEXT_SHARE * device.vram.total_bytes else None)

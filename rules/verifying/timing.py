@@ -9,6 +9,8 @@ _LEAST_PROMPT = 16
 _SPARE = 8
 """Cells for what a server adds to a prompt, and for the stop short of the end that some make."""
 _SMALL_BATCH = 512
+_SETTLING = 0.1
+"""Of the time, the start that is left out: a server builds its graph for a new batch then."""
 
 Arrivals = Sequence[tuple[float, float]]
 """Of one request: seconds, and the tokens that it had decoded by then."""
@@ -45,6 +47,7 @@ def window_of(requests: Sequence[Arrivals]) -> Window:
     if not windows:
         return Window(1, None, 0)
     running, start, stop = max(windows, key=lambda window: (len(window[0]), window[2] - window[1]))
+    start += _SETTLING * (stop - start)
     before, after = (sum(_decoded(one, time) for one in running) for time in (start, stop))
     return Window(len(running), (after - before) / (stop - start), (before + after) / 2 / len(running))
 

@@ -32,7 +32,8 @@ class Vllm(_Paged):
 
     def settings(self) -> Sequence[Proposal]:
         logging = (variable("VLLM_LOGGING_LEVEL", "INFO"), variable("VLLM_LOGGING_CONFIG_PATH", None))
-        return [*super().settings(), flag("--uds", None), variable("VLLM_API_KEY", self.key), *logging]
+        reach = (flag("--uds", None), variable("VLLM_HOST_IP", LOOPBACK), variable("VLLM_API_KEY", self.key))
+        return [*super().settings(), *reach, *logging]
 
     def prepare(self) -> None:
         self._served = self.ask("/v1/models")["data"][0]
