@@ -73,10 +73,7 @@ def _paged_attention(
 
 
 def _launch(describe: Callable[..., leapquant.Launch], tensors: tuple[Tensor, ...], *options: Hashable) -> Tensor:
-    key = describe, layouts(*tensors), options
-    if not (call := _prepared.calls.get(key)):
-        call = _prepared.keep(key, leapquant.prepare(describe, tensors, options))
-    return call(tensors)
+    return _prepared.find((describe, options), tensors, lambda: leapquant.prepare(describe, tensors, options))(tensors)
 
 
 def _delta_step(

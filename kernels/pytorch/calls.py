@@ -24,10 +24,22 @@ class Prepared(threading.local):
 
     def __init__(self) -> None:
         self.calls: dict[Hashable, Call] = {}
+        self._latest: dict[Hashable, tuple[Callable[..., bool], Call]] = {}
+
+    def find(self, op: Hashable, tensors: tuple[torch.Tensor, ...], prepare: Callable[[], Call]) -> Call:
+        """`op` is all but the layouts. A model's layers repeat theirs, which PyTorch's guards see faster than a key."""
+        if (latest := self._latest.get(op)) and latest[0](*tensors):
+            return latest[1]
+        key = op, layouts(*tensors)
+        call = self.calls.get(key) or self.keep(key, prepare())
+        guards = torch._C._dynamo.guards.TensorGuards(*tensors, dynamic_dims_sizes=None, dynamic_dims_strides=None)
+        self._latest[op] = guards.check, call
+        return call
 
     def keep(self, key: Hashable, call: Call) -> Call:
         if len(self.calls) >= _MOST_CALLS:  # a cache that grows has a new layout at each step
             self.calls.clear()
+            self._latest.clear()
         self.calls[key] = call
         return call
 

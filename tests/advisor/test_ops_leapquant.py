@@ -239,6 +239,13 @@ def test_what_would_be_misread_is_refused(cpu, name, argument, change, message):
         getattr(ops, name)(**given | {argument: change(given[argument])})
 
 
+def test_a_call_follows_its_own_strides_and_not_the_last_calls(device):
+    given = examples(device)["leapquant_step"]
+    expected = ops.leapquant_step(**given)
+    for name in "qkvab" * 2:
+        assert torch.equal(ops.leapquant_step(**given | {name: given[name].contiguous()}), expected)
+
+
 def test_no_requests_launch_nothing(device):
     given = examples(device)["leapquant_step"]
     none = {name: given[name][:0] for name in ("slots", *"qkvab")} | {"starts": given["starts"][:1]}
