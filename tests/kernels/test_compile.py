@@ -1,6 +1,8 @@
 """Every kernel builds for every target, with no GPU."""
 
+import os
 import re
+from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
@@ -9,6 +11,7 @@ from gpu_advisor.kernels.decode.config import source
 from gpu_advisor.kernels.decode.shape import DecodeShape
 from gpu_advisor.kernels.decode.space import candidates
 from gpu_advisor.kernels.errors import GpuError
+from gpu_advisor.kernels.leapquant import shape as leapquant
 from gpu_advisor.kernels.runtimes.base import cached_binary
 from gpu_advisor.kernels.storage import cache_path
 from gpu_advisor.probes.measurements.transfers import EMPTY_SOURCE
@@ -20,6 +23,10 @@ SHAPES = [
         8, 2, 256, 32768, "q4_0", "fp8", window=99, mask=True, soft_cap=True, sinks=True, page=16, strided=True
     ),
 ]
+SMALLEST_DELTA = leapquant.DeltaShape(1, 2, window=min(leapquant.WINDOWS))
+LARGEST_DELTA = leapquant.DeltaShape(
+    16, 48, leapquant.MOST_DRAFTS, window=max(leapquant.WINDOWS), rank=max(leapquant.RANKS), io_type="bf16"
+)
 SIGNS = {
     "tensor-core": "HMMA",
     "packed-fp16": "HFMA2(?!.MMA)|v_pk_fma_f16",
@@ -39,6 +46,17 @@ def test_every_kernel_compiles_and_keeps_its_arrays_in_registers(arch, tmp_path)
             names = instructions(arch, source(shape, config), tmp_path)
             assert any(re.match(SIGNS[variant], name) for name in names)
             assert not [name for name in names if name.startswith(("STL", "scratch_", "buffer_store"))]
+
+
+@pytest.mark.parametrize(
+    ("targets", "variants"), [(CUDA_TARGETS, ["sm_60", "sm_90"]), (HIP_TARGETS, ["gfx1030"])], ids=["cuda", "hip"]
+)
+def test_every_leapquant_kernel_compiles_within_shared_memory(targets, variants):
+    """Theirs is static, so the compiler refuses too much. The largest shape needs only each variant of the source."""
+    jobs = [(arch, LARGEST_DELTA) for arch in variants] + [(arch, SMALLEST_DELTA) for arch in targets]
+    with ThreadPoolExecutor(os.cpu_count()) as pool:
+        binaries = [pool.submit(compiler(arch), leapquant.source(shape)) for arch, shape in jobs]
+    assert all(name.encode() in binary.result() for binary in binaries for name in leapquant.KERNELS)
 
 
 @pytest.mark.parametrize("arch", ["sm_60", "gfx906"])
