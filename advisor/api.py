@@ -14,7 +14,7 @@ from gpu_advisor.kernels.gpu import Backend
 from gpu_advisor.kernels.leapquant.shape import DeltaShape
 from gpu_advisor.machine import Machine, Progress, quietly, this_machine
 from gpu_advisor.plan import Command, NodeCommand, Plan
-from gpu_advisor.probes.profile import Profile
+from gpu_advisor.probes.profile import Device, Profile
 from gpu_advisor.readers.configs.plans import plan_in
 from gpu_advisor.readers.configs.source import Source
 from gpu_advisor.readers.log import Log
@@ -110,12 +110,12 @@ def recommend(
         deployment = over(Deployment(port=rules.port), deployment)
         goal = Goal(model, profile, workload.settle(model.trained_context), build, deployment, offload=offload)
         outcome = search(rules, goal, workload)
-        if local and (states := choices.window_targets(rules, outcome)):  # what is measured may turn LeapQuant off
-            timed = local.tuned([(device.gpu, shape) for device, shape in states])
-            outcome = search(rules, replace(goal, profile=machine.budgeted(timed, model.path)), workload)
-        if local and (targets := choices.kernel_targets(rules, outcome)):
-            tuned = local.tuned([(device.gpu, shape) for device, shape in targets])
-            outcome = outcome.on(machine.budgeted(tuned, model.path))
+        states = choices.window_targets(rules, outcome) if local else []
+        targets: list[tuple[Device, DecodeShape | DeltaShape]] = [*choices.kernel_targets(rules, outcome), *states]
+        if local and targets:
+            tuned = machine.budgeted(local.tuned([(device.gpu, shape) for device, shape in targets]), model.path)
+            # What is measured of LeapQuant may change the launch.
+            outcome = search(rules, replace(goal, profile=tuned), workload) if states else outcome.on(tuned)
     launch = outcome.chosen.launch
     plan = Plan.of(model, outcome.goal.profile, Command.of(launch), with_remedies(rules, outcome).keyed(deployment))
     others = rules.other_nodes(launch) if rules.other_nodes else ()

@@ -18,9 +18,6 @@ from gpu_advisor.probes import drivers
 from gpu_advisor.probes.measurements import arithmetic, transfers, vram
 from gpu_advisor.probes.steps import Reading, Step
 
-_CPU_STEPS = 1024
-"""A CPU that stands in for a card would not finish the usual number in time."""
-
 
 @functools.cache
 def _open(gpu: Gpu) -> Runtime:
@@ -28,7 +25,9 @@ def _open(gpu: Gpu) -> Runtime:
 
 
 def _measurement(runtime: Runtime, shape: DeltaShape) -> Measurement:
-    found = bench.measure(runtime, shape, steps=_CPU_STEPS if runtime.gpu.is_cpu else bench.PROBE_STEPS)
+    if runtime.gpu.is_cpu:
+        raise GpuError("it is not timed on a CPU, whose compiler takes minutes over these kernels")
+    found = bench.measure(runtime, shape)
     drifts = (drift for trial in found.windows for drift in (trial.drift, trial.slow_drift))
     if not all(math.isfinite(drift.state + drift.output + drift.growth) for drift in drifts):  # JSON has no NaN
         raise GpuError(f"the LeapQuant kernels are wrong on this card for {shape}")

@@ -1,6 +1,8 @@
 """LeapQuant's probe: on a real card, and its cache and faults with a stand-in for the worker."""
 
+import contextlib
 import math
+from types import SimpleNamespace
 
 import pytest
 
@@ -33,15 +35,22 @@ def test_a_real_card_times_each_window_and_its_drift(backend):
 
 @pytest.mark.parametrize("output", [0.002, math.nan])
 def test_the_worker_answers_in_json_or_refuses_what_is_no_number(monkeypatch, output):
-    gpu, shape, drift = open_runtime("opencl", cpu=True).gpu, DeltaShape(1, 2), Drift(1024, 0.01, output, 1)
+    gpu, shape, drift = api.Machine("H100").named().devices[0].gpu, DeltaShape(1, 2), Drift(1024, 0.01, output, 1)
+    monkeypatch.setattr(worker, "_open", lambda _: SimpleNamespace(gpu=gpu, scope=contextlib.nullcontext))
     found = Measurement(shape, 1e-5, (WindowTrial(32, 1e-5, 0.01, drift, drift),))
-    monkeypatch.setattr(worker.bench, "measure", lambda *_, steps: found)
+    monkeypatch.setattr(worker.bench, "measure", lambda *_: found)
     step = Step.model_validate_json(Step(probe="LeapQuant", gpu=gpu, shape=shape).model_dump_json())
     if math.isnan(output):
         with pytest.raises(api.AdvisorError, match="wrong on this card"):
             worker._take(step)
     else:
         assert Reading.model_validate_json(worker._take(step).model_dump_json()).measurement == found
+
+
+def test_a_cpu_declines_at_once():
+    with Runner(lambda _: None) as runner:
+        reading = runner.run(Step(probe="LeapQuant", gpu=open_runtime("opencl", cpu=True).gpu, shape=DeltaShape(1, 2)))
+    assert "not timed on a CPU" in reading.error
 
 
 class Card:
