@@ -19,6 +19,7 @@ from gpu_advisor.readers.configs.plans import plan_in
 from gpu_advisor.readers.configs.source import Source
 from gpu_advisor.readers.log import Log
 from gpu_advisor.readers.models import read_model, served_as
+from gpu_advisor.rendering.options import Placement
 from gpu_advisor.report import Report
 from gpu_advisor.rules import choices
 from gpu_advisor.rules.deployment import Deployment
@@ -35,6 +36,7 @@ from gpu_advisor.validation.validator import Validator
 from gpu_advisor.verification import Comparison, Verification
 from gpu_advisor.verifying.options import Trial
 from gpu_advisor.writers.folder import write_plan
+from gpu_advisor.writers.rendered import Rendered, write_rendered
 
 __all__ = [
     "AdvisorError",
@@ -45,8 +47,10 @@ __all__ = [
     "Log",
     "Machine",
     "Model",
+    "Placement",
     "Plan",
     "Profile",
+    "Rendered",
     "Report",
     "Source",
     "Trial",
@@ -58,12 +62,14 @@ __all__ = [
     "probe",
     "read_model",
     "recommend",
+    "render",
     "validate",
     "validate_config",
     "validate_plan",
     "verify",
     "write_fix",
     "write_plan",
+    "write_rendered",
 ]
 
 
@@ -183,6 +189,33 @@ def fix(
     from gpu_advisor.fixing.fixes import fix_of
 
     return fix_of(*_checked(config, _request(workload, machine, model, weights, engine, build), log, progress))
+
+
+def render(
+    config: Plan | Path | Source,
+    to: str = "sh",
+    workload: Workload | None = None,
+    machine: Machine | None = None,
+    *,
+    placement: Placement | None = None,
+    template: Path | None = None,
+    out: Path | str | None = None,
+    model: Model | None = None,
+    weights: Sequence[str] = (),
+    engine: str | None = None,
+    build: Build | None = None,
+    progress: Progress = quietly,
+) -> Rendered:
+    """Validate a plan or a config, and give the files that deploy it. `write_rendered` saves them.
+
+    `to` is sh, systemd, compose, k8s, llama-swap or modelfile. `out` is where they will be saved, for those that
+    name each other. A plan with a drop-in must be given as the path of its plan.json.
+    """
+    from gpu_advisor.rendering.renderer import rendered
+
+    request = _request(workload, machine, model, weights, engine, build)
+    given = config if isinstance(config, Plan | Source) else Source.open(Path(config))
+    return rendered(given, to, request, placement or Placement(), template=template, out=out, progress=progress)
 
 
 def _checked(

@@ -6,7 +6,7 @@ import sys
 
 import typer
 
-from gpu_advisor.commands import advise, kernels, options, probe, validate, verify
+from gpu_advisor.commands import advise, kernels, options, probe, render, validate, verify
 from gpu_advisor.kernels.errors import AdvisorError
 
 app = typer.Typer(
@@ -18,6 +18,7 @@ app = typer.Typer(
 app.command()(advise.recommend)
 app.command()(probe.probe)
 app.command()(validate.validate)
+app.command()(render.render)
 app.command()(verify.verify)
 app.command()(advise.explain)
 app.add_typer(kernels.app, name="kernels")

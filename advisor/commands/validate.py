@@ -85,7 +85,7 @@ def validate(
     validations, faults = [] if names else [validator.check(Source.pasted(words))], list[str]()
     for name in names:
         try:
-            validations += _checked(validator, _opened(name), skip_unrelated=skip_unrelated)
+            validations += _checked(validator, opened(name), skip_unrelated=skip_unrelated)
         except AdvisorError as error:  # the other files still get their answers
             if str(error) not in faults:
                 faults.append(str(error))
@@ -111,7 +111,7 @@ def _is_command(words: Sequence[str]) -> bool:
     return "--" in sys.argv or bool(program_of(" ".join(words).split())) or any(re.search(r"=|\s-", w) for w in words)
 
 
-def _opened(name: str) -> "Source":
+def opened(name: str) -> "Source":
     from gpu_advisor.readers.configs.source import Source
 
     if name == _STDIN and not sys.stdin:

@@ -2,7 +2,7 @@
 
 import contextlib
 import json
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from pathlib import Path
 
 from gpu_advisor.kernels.errors import AdvisorError
@@ -18,6 +18,8 @@ from gpu_advisor.writers.script import shell_scripts
 
 _MANIFEST = ".gpu-advisor.json"
 """The digest of each file as it was written."""
+_RENDERED = ".gpu-advisor.rendered"
+"""The same for `render`, whose files a new plan leaves alone. `kubectl apply` would read a name that ends in .json."""
 
 
 def write_plan(plan: Plan, folder: Path, *, force: bool = False) -> list[Path]:
@@ -45,36 +47,54 @@ def write_plan(plan: Plan, folder: Path, *, force: bool = False) -> list[Path]:
 
 def write_files(folder: Path, files: Mapping[str, bytes], *, force: bool) -> list[Path]:
     """Files that an earlier run wrote and this one does not are removed, unless they were edited."""
-    try:
-        untouched = _untouched(folder)
-        others = [
-            name
-            for name, data in files.items()
-            if name not in untouched and (folder / name).exists() and (folder / name).read_bytes() != data
-        ]
-        if others and not force:
-            raise AdvisorError(
-                f"{folder / others[0]} has been edited, or is not gpu-advisor's: move it, choose another --out, "
-                "or pass --force to overwrite it"
-            )
-        for name, data in files.items():
-            write_atomically(folder / name, data, executable=data.startswith(b"#!"))
-        for name in untouched - files.keys():
+    with _writing_to(folder):
+        stale = _untouched(folder, _MANIFEST).keys() - files.keys()
+        written = _write(folder, files, _MANIFEST, {}, force=force)
+        for name in stale:
             (folder / name).unlink()
             with contextlib.suppress(OSError):
                 (folder / name).parent.rmdir()
-        write_atomically(folder / _MANIFEST, json.dumps({name: digest(data) for name, data in files.items()}).encode())
+    return written
+
+
+def add_files(folder: Path, files: Mapping[str, bytes], *, force: bool) -> list[Path]:
+    """Beside whatever is there."""
+    with _writing_to(folder):
+        return _write(folder, files, _RENDERED, _untouched(folder, _RENDERED), force=force)
+
+
+@contextlib.contextmanager
+def _writing_to(folder: Path) -> Iterator[None]:
+    try:
+        yield
     except OSError as error:
         raise AdvisorError(f"cannot write to {folder}: {error.strerror}") from error
+
+
+def _write(folder: Path, files: Mapping[str, bytes], manifest: str, kept: dict[str, str], *, force: bool) -> list[Path]:
+    ours = _untouched(folder, _MANIFEST) | _untouched(folder, _RENDERED)
+    for name, data in files.items():
+        if (path := folder / name).exists() and not path.is_file():
+            raise AdvisorError(f"{path} is not a plain file: choose another --out")
+        if not force and name not in ours and path.exists() and path.read_bytes() != data:
+            raise AdvisorError(
+                f"{path} has been edited, or is not gpu-advisor's: move it, choose another --out, "
+                "or pass --force to overwrite it"
+            )
+    for name, data in files.items():
+        write_atomically(folder / name, data, executable=data.startswith(b"#!"))
+    digests = kept | {name: digest(data) for name, data in files.items()}
+    write_atomically(folder / manifest, json.dumps(digests).encode())
     return [folder / name for name in files]
 
 
-def _untouched(folder: Path) -> set[str]:
+def _untouched(folder: Path, manifest: str) -> dict[str, str]:
     try:
-        digests = read_json(folder / _MANIFEST)
+        digests = read_json(folder / manifest)
     except (FileNotFoundError, ValueError):
-        return set()
+        return {}
     if not isinstance(digests, dict):
-        return set()
+        return {}
     paths = {name: path for name in digests if (path := (folder / name).resolve()).is_relative_to(folder.resolve())}
-    return {name for name, path in paths.items() if path.is_file() and digest(path.read_bytes()) == digests[name]}
+    found = {name: digest(path.read_bytes()) for name, path in paths.items() if path.is_file()}
+    return {name: own for name, own in found.items() if own == digests[name]}

@@ -1,13 +1,14 @@
-"""A plan as shell scripts, one for each node."""
+"""Shell scripts, one for each server and node."""
 
 import re
 import shlex
 from collections.abc import Sequence
+from pathlib import PurePosixPath
 
-from gpu_advisor.plan import NodeCommand, Plan
-from gpu_advisor.rules.choices import CHOICE_NAMES
+from gpu_advisor.plan import Plan
 from gpu_advisor.rules.engines import engine_named
 from gpu_advisor.writers import preload
+from gpu_advisor.writers.service import Service, services_of, slug
 from gpu_advisor.writers.templating import render
 
 
@@ -21,42 +22,35 @@ def flag_groups(arguments: Sequence[str]) -> list[list[str]]:
     return groups
 
 
-def script_name(node: int) -> str:
-    return f"run-node{node}.sh" if node else "run.sh"
+def script_name(node: int, stem: str = "run") -> str:
+    return f"{stem}-node{node}.sh" if node else f"{stem}.sh"
 
 
 def shell_scripts(plan: Plan) -> dict[str, bytes]:
-    commands = (plan.launch, *plan.launch.other_nodes)
-    return {script_name(node): _script(plan, node, command).encode() for node, command in enumerate(commands)}
-
-
-def _script(plan: Plan, node: int, command: NodeCommand) -> str:
-    assert plan.choices
     assert plan.deployment
-    engine = engine_named(plan.launch.engine)
-    model = engine.model_of(plan.launch.launch()) or plan.model.path or f"{plan.model.name}.gguf"
-    program, *arguments = command.argv
-    lines = [" ".join(map(shlex.quote, group)) for group in flag_groups(arguments)]
+    return {script_name(service.node): script(service).encode() for service in services_of(plan, plan.deployment)}
+
+
+def script(service: Service) -> str:
+    engine, (program, *arguments) = engine_named(service.engine), service.argv
+    groups = [list(map(shlex.quote, group)) for group in flag_groups(arguments)]
     # Only the first such word is the model: a later one may be the name that it is served under.
-    for number, group in enumerate(flag_groups(arguments)):
-        if model in group:
-            lines[number] = " ".join('"$model"' if word == model else shlex.quote(word) for word in group)
-            break
+    model = shlex.quote(service.model or "")
+    if naming := next((group for group in groups if service.model and model in group), None):
+        naming[naming.index(model)] = '"$model"'
+    texts = " ".join([*service.argv, *service.env.values(), service.model or "", *service.modelfile])
+    variable = re.sub(r"\W", "_", PurePosixPath(program).name, flags=re.ASCII).upper()
+    is_plain = bool(re.fullmatch(r"[\w./+-]+", program, re.ASCII))
     return render(
         engine.script,
-        plan=plan,
-        engine=engine,
-        version=engine.releases.find(plan.launch.build.version).name,
-        choices=[(CHOICE_NAMES[key], choice) for key, choice in plan.choices],
-        node=node,
-        command=command,
-        program=program,
-        program_variable=re.sub(r"\W", "_", program).upper(),
-        model=model,
-        slug=re.sub(r"[^a-z0-9.]+", "-", plan.model.name.lower())[:64].strip("-.") or "model",
-        fetched=plan.model.path and plan.model.origin in ("hub", engine.name),  # the engine finds it by its name
-        lines=lines,
+        server=service,
+        names_model=bool(naming),
+        program_variable=variable,
+        is_plain=is_plain,
+        executable=f"${{{variable}:-{program if is_plain else '$program'}}}",
+        slug=slug(service.title, "."),
+        lines=[" ".join(group) for group in groups],
         preload=preload,
-        drop_in=preload.preloads(command.env),
-        key_file=plan.deployment.api_key_file if engine.key_variable or engine.key_flag else None,
+        preloads=preload.preloads(service.env),
+        has_literals=bool(re.search(r"[$`\\~]|[^ -~]", texts) or re.search("['\"]", service.model or "")),
     )

@@ -32,6 +32,16 @@ class Image:
 
 
 @dataclass(frozen=True)
+class Offer:
+    """An engine's own image. The fields are explained beside the table."""
+
+    image: str | None = None
+    unpinned: str | None = None
+    health: Sequence[str] = ()
+    cache: str = "/root/.cache"
+
+
+@dataclass(frozen=True)
 class Start:
     entry_point: tuple[Word, ...]
     command: tuple[Word, ...]
@@ -70,6 +80,12 @@ def image_named(reference: str) -> Image:
     found = re.search(facts["version"], tag) if "version" in facts else None
     facts["version"] = found[1] if found else None
     return Image(**facts)
+
+
+def offered(**case: str) -> Offer:
+    """For an engine, a back end and an architecture."""
+    rows = (row for row in _table()["offer"] if all(re.fullmatch(row.get(key, ".*"), case[key]) for key in case))
+    return Offer(**{key: value for row in rows for key, value in row.items() if key not in case})
 
 
 def _joined(entry: tuple[Word, ...], command: tuple[Word, ...]) -> tuple[Word, ...]:

@@ -58,6 +58,13 @@ def read(source: Source) -> Config:
     return Config((server,), tuple(findings))
 
 
+def after_model(source: Source) -> list[str]:
+    """Every instruction but the first FROM, as it is written."""
+    lines = list(_lines(source))
+    model = next((line for line in lines if line.command.text.lower() == "from"), None)
+    return [source.text[line.start : line.end] for line in lines if line is not model]
+
+
 def _lines(source: Source) -> Iterator[Line]:
     def word(match: re.Match[str], group: int | str) -> Word:
         return Word(match[group] or "", source.span(*match.span(group if match[group] is not None else 0)))

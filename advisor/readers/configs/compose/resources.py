@@ -162,7 +162,9 @@ def mounts(service: Service) -> Iterator[Mount]:
             )
             outside, inside = written.groups("") if written else ("", "")
             is_folder = bool(re.match(r"[./~$]|[A-Za-z]:", outside))
-        path = os.path.expanduser(os.path.expandvars(outside.replace("${PWD}", ".")))  # noqa: PTH111  # any ~user
+        if not service.text(node["source"] if node.entries else node).known:  # else a $ is the name's own
+            outside = os.path.expandvars(outside.replace("${PWD}", "."))
+        path = os.path.expanduser(outside)  # noqa: PTH111  # any ~user
         yield Mount(inside.rstrip("/") or "/", node.source.folder / path if is_folder and "\0" not in path else None)
 
 

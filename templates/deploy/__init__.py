@@ -1,0 +1,1 @@
+"""Units, manifests and the parts that they share with the scripts."""

@@ -1,0 +1,222 @@
+"""Rendering users' own files, their secrets, and the command line."""
+
+import json
+
+import pytest
+
+from gpu_advisor import api
+from gpu_advisor.rendering.targets import TARGETS
+from support import cli
+from support.configs import SAMPLES, problems
+from support.rendering import IMAGE, TINY, check, composed, echo, plan_for, printed, read_back, run, saved
+
+SECRET = "hunter2swordfish"
+H100 = "# gpu-advisor: gpu=2x H100 model=qwen3-8b weights=Q8_0\n"
+VLLM = "# gpu-advisor: gpu=2x H100 model=qwen3-8b weights=bf16\n"
+
+
+def text_of(config, to, **placement):
+    return api.render(api.Source("<stdin>", config), to, placement=api.Placement(**placement)).text
+
+
+@pytest.mark.parametrize("to", TARGETS)
+def test_every_format_is_rendered_with_the_same_memory_and_no_secret(tmp_path, to):
+    every, supplied = [], {}
+    for name, text in SAMPLES.items():
+        (source := tmp_path / name).write_text(text.replace("SECRET", SECRET))
+        given = (
+            {"machine": api.Machine("RTX 4090"), "model": api.read_model("qwen3.5-35b-a3b")}
+            if name == "strata.json"
+            else {}
+        )
+        before = api.validate_config(source, **given).servers
+        if before[0].plan.launch.engine in TARGETS[to].refuses:
+            continue
+        placement = api.Placement(image=IMAGE, model_path="a/b") if name == "recipe.env" else None
+        result = api.render(source, to, placement=placement, out=(out := tmp_path / f"out-{len(every)}"), **given)
+        assert SECRET not in repr(result)
+        paths = api.write_rendered(result, f"{out}/")
+        mains = [path for path in paths if path.name != "ollama.env" and (to != "systemd" or path.suffix != ".sh")]
+        after = [answer for path in mains for answer in api.validate_config(path).servers]
+        assert [one.plan.verdict for one in after] == ["ok"] * len(before), (name, [one.plan.findings for one in after])
+        assert [one.plan.memory.kv_tokens for one in after] == [one.plan.memory.kv_tokens for one in before], name
+        supplied |= {word.strip(","): "x" for note in result.notes for word in note.split() if word.isupper()}
+        every += paths
+    assert every
+    if to == "systemd":  # the samples' programs are not installed, and it loads one unit of a name
+        units = [path for path in every if path.suffix == ".service"]
+        every = [path.rename(path.with_stem(f"unit{number}")) for number, path in enumerate(units)]
+    check(to, every, **supplied)
+
+
+@pytest.mark.parametrize(
+    ("command", "given", "arguments", "variables"),
+    [
+        ("vllm serve a/b --api-key SECRET", {"VLLM_API_KEY": "k"}, [], {"VLLM_API_KEY": "k"}),
+        ("vllm serve a/b --api-key=SECRET", {"VLLM_API_KEY": "k"}, [], {"VLLM_API_KEY": "k"}),
+        (
+            "vllm serve a/b --api-key SECRET SECRET2",
+            {"API_KEY": "k", "API_KEY_2": "l m"},
+            ["--api-key", "k", "l m"],
+            {},
+        ),
+        ('HF_TOKEN="$MINE" vllm serve a/b', {"HF_TOKEN": "t"}, [], {"HF_TOKEN": "t"}),
+        ("HTTPS_PROXY=http://me:SECRET@proxy vllm serve a/b", {"HTTPS_PROXY": "p"}, [], {"HTTPS_PROXY": "p"}),
+    ],
+)
+def test_a_secret_is_read_as_the_script_starts_and_may_not_be_left_out(tmp_path, command, given, arguments, variables):
+    (script,) = saved(VLLM + command.replace("SECRET", SECRET), "sh", tmp_path)
+    assert SECRET not in script.read_text()
+    argv, env = printed([script], VLLM=echo(tmp_path), **given)
+    assert argv == ["serve", "a/b", "--host", "127.0.0.1", "--port", "8000", *arguments]
+    assert variables.items() <= env.items()
+    assert "set it to the secret" in run([script], VLLM=echo(tmp_path)).stderr
+
+
+@pytest.mark.parametrize("engine", ["vllm", "sglang"])
+@pytest.mark.parametrize("to", ["systemd", "compose", "k8s", "llama-swap"])
+def test_a_plans_key_stays_in_its_file(tmp_path, engine, to):
+    (path,) = saved(plan_for(engine, key_file="/my keys/it's $here"), to, tmp_path)
+    check(to, [path])
+    report = api.validate_config(path)
+    assert not problems(report)
+    assert "open-to-network" not in [finding.code for finding in report.findings]
+    launch = read_back(path)[0].launch
+    assert "VLLM_API_KEY" in launch.env if engine == "vllm" else "--api-key" in launch.words
+
+
+def test_a_container_is_given_the_key_from_its_mount(tmp_path):
+    (key := tmp_path / "my key").write_text(f"{SECRET}\nsecond\n")
+    (service,) = composed(*saved(plan_for("sglang", key_file=str(key)), "compose", tmp_path)).values()
+    inside = next(one["target"] for one in service["volumes"] if one["source"] == str(key) and one["read_only"])
+    entry = [word.replace(inside, '"$KEY"') for word in service["entrypoint"]]
+    echo(tmp_path, "sglang")
+    variables = {"KEY": key, "PATH": f"{tmp_path}:/usr/bin:/bin"}
+    assert printed([*entry, *service["command"]], **variables)[0] == ["serve", *service["command"], "--api-key", SECRET]
+    key.write_text("")
+    assert run([*entry, *service["command"]], **variables).returncode
+
+
+def test_servers_keep_to_the_company_that_they_were_checked_in(tmp_path):
+    swapped = (
+        H100
+        + "models:\n"
+        + "".join(f"  {name}:\n    cmd: llama-server -m /{name}.gguf -c 512 --port ${{PORT}}\n" for name in "ab")
+    )
+    services = composed(*saved(swapped, "compose", tmp_path))
+    assert [service["profiles"] for service in services.values()] == [["a"], ["b"]]
+    assert "Conflicts=b.service" in api.render(api.Source("<stdin>", swapped), "systemd").files["a.service"]
+    together = swapped + "groups: {all: {swap: false, members: [a, b]}}\n"
+    assert "profiles" not in text_of(together, "compose")
+    assert "{swap: false, members: [a, b]}" in text_of(together, "llama-swap")
+    assert "/a.gguf" not in text_of(together, "sh", server="b")
+    with pytest.raises(api.AdvisorError, match="no server 'c', only a, b"):
+        text_of(together, "sh", server="c")
+
+
+def test_cards_and_paths_are_translated_into_and_out_of_a_container(gguf, tmp_path):
+    (tmp_path / "models").mkdir()
+    (tmp_path / "models/a.gguf").symlink_to(gguf(TINY))
+    (source := tmp_path / "docker.sh").write_text(
+        "# gpu-advisor: gpu=2x H100\ndocker run --gpus device=1 -v ./models:/m -p 9000:8080 "
+        "ghcr.io/ggml-org/llama.cpp:server-cuda-b9222 -m /m/a.gguf -c 512\n"
+    )
+    (script,) = saved(source, "sh", tmp_path / "sh")
+    argv, env = printed([script], LLAMA_SERVER=echo(tmp_path))
+    assert argv == ["-m", str(tmp_path / "models/a.gguf"), "-c", "512", "--host", "127.0.0.1", "--port", "9000"]
+    assert (env["CUDA_VISIBLE_DEVICES"], "LLAMA_ARG_HOST" in env) == ("1", False)
+    for config, inside in ((source, "/m"), (script, str(tmp_path / "models/a.gguf"))):
+        (service,) = composed(*saved(config, "compose", tmp_path / "compose")).values()
+        assert service["image"].endswith("server-cuda-b9222")
+        assert service["deploy"]["resources"]["reservations"]["devices"][0]["device_ids"] == ["1"]
+        assert service.get("environment", {}).get("CUDA_VISIBLE_DEVICES", "0") == "0"
+        assert [(one["target"], one["read_only"]) for one in service["volumes"]] == [(inside, True)]
+        assert [(one["host_ip"], one["published"]) for one in service["ports"]] == [("127.0.0.1", "9000")]
+
+
+def test_a_container_gets_every_shard_and_what_a_snapshots_links_point_at(tmp_path):
+    (snapshot := tmp_path / "repo/snapshots/abc").mkdir(parents=True)
+    (tmp_path / "repo/blobs").mkdir()
+    (tmp_path / "repo/blobs/1").touch()
+    (snapshot / "a-00001-of-00002.gguf").symlink_to("../../blobs/1")
+    command = f"llama-server -m {snapshot}/a-00001-of-00002.gguf -c 512 --log-file /var/log/llm/a.log --api-key-file /k"
+    (service,) = composed(*saved(H100 + command, "compose", tmp_path)).values()
+    mounts = {one["target"]: one.get("read_only", False) for one in service["volumes"]}
+    assert mounts == {str(snapshot): True, str(tmp_path / "repo/blobs"): True, "/var/log/llm": False, "/k": True}
+
+
+def test_a_modelfile_keeps_its_other_instructions():
+    rest = 'SYSTEM """Be\nbrief."""\nPARAMETER stop a\nPARAMETER stop b\nPARAMETER num_ctx 4096\n'
+    assert text_of(f"{H100}FROM qwen3:8b\n{rest}", "modelfile").endswith(f"FROM qwen3:8b\n{rest}")
+
+
+def test_a_settings_file_becomes_flags(tmp_path):
+    (tmp_path / "a.yaml").write_text("max-model-len: 4096\n")
+    (source := tmp_path / "run.sh").write_text(f"{VLLM}vllm serve a/b --config a.yaml\n")
+    (server,) = read_back(*saved(source, "k8s", tmp_path))
+    assert server.launch.words[2:5] == ["a/b", "--max-model-len", "4096"]
+    assert "--config" not in server.launch.words
+
+
+@pytest.mark.parametrize(
+    ("command", "to", "reason"),
+    [
+        ("llama-server -m a.gguf -c 512 --no-such-flag", "sh", "not rendered, since it will fail"),
+        ('llama-server -m a.gguf -c "$(cat size)"', "sh", "<stdin>:2: only running the file would tell"),
+        ('llama-server -m "$MODEL" -c 512', "compose", "give --model-path"),
+        ("source missing.env\nllama-server -m a.gguf", "sh", "not all known"),
+        ("llama-cli -m a.gguf -c 512", "systemd", "serves nothing on a port"),
+        ("A='${b}' llama-server -m a.gguf -c 512", "llama-swap", "for a macro"),
+        ("cd $'/a\\nb'\nllama-server -m a.gguf -c 512", "systemd", "no way to write the path"),
+    ],
+)
+def test_a_config_that_fails_or_is_not_known_is_refused(command, to, reason):
+    with pytest.raises(api.AdvisorError, match=reason):
+        text_of(H100 + command, to)
+
+
+def test_a_model_that_is_left_open_can_be_named():
+    assert "-m /m/a.gguf" in text_of(f'{H100}llama-server -m "$MODEL" -c 512', "systemd", model_path="/m/a.gguf")
+
+
+def test_only_our_own_untouched_files_are_replaced(tmp_path):
+    first, second = (api.render(plan_for("vllm"), "compose", placement=api.Placement(port=port)) for port in (1, 2))
+    api.write_plan(plan_for("vllm"), tmp_path)
+    api.write_rendered(first, tmp_path)
+    api.write_rendered(api.render(plan_for("vllm"), "k8s"), tmp_path)
+    (path,) = api.write_rendered(second, tmp_path / "compose.yaml")
+    api.write_plan(plan_for("sglang"), tmp_path)
+    assert (path.read_text(), (tmp_path / "kubernetes.yaml").exists()) == (second.text, True)
+    path.write_text(second.text + "# mine\n")
+    with pytest.raises(api.AdvisorError, match=r"compose\.yaml has been edited.*--force"):
+        api.write_rendered(first, tmp_path)
+    assert path.read_text().endswith("# mine\n")
+    api.write_rendered(first, tmp_path, force=True)
+    assert path.read_text() == first.text
+
+
+def test_a_users_template_gets_the_servers_and_its_faults_name_their_line(tmp_path):
+    plan, template = plan_for("vllm"), tmp_path / "job.hcl.j2"
+    template.write_text('{% include "deploy/heading.j2" %}\n{{ server.container.image }} {{ server.argv | tojson }}\n')
+    ((name, text),) = api.render(plan, "compose", template=template).files.items()
+    image, _, argv = text.splitlines()[-1].partition(" ")
+    assert (name, image.partition(":")[0], json.loads(argv)[2]) == ("job.hcl", "vllm/vllm-openai", plan.launch.argv[2])
+    for fault in ("{{ server.nothing }}", "{% if %}", "{{ 1 / 0 }}", "{{ server.__class__.__mro__ }}"):
+        template.write_text(f"\n{fault}")
+        with pytest.raises(api.AdvisorError, match=r"job\.hcl\.j2:2: "):
+            api.render(plan, template=template)
+
+
+def test_the_command_prints_or_writes_and_exits_as_the_others_do(tmp_path):
+    api.write_plan(plan_for("ollama"), tmp_path)
+    done = cli("render", "plan.json", "--to", "modelfile", cwd=tmp_path)
+    assert (done.returncode, done.stdout.splitlines()[-1]) == (0, "PARAMETER num_ctx 8192")
+    assert "# OLLAMA_NUM_PARALLEL=2" in done.stdout
+    assert cli("render", "plan.json", "--to", "modelfile", "--out", "Modelfile", cwd=tmp_path).stdout == ""
+    assert ((tmp_path / "Modelfile").read_text(), (tmp_path / "ollama.env").exists()) == (done.stdout, True)
+    (tmp_path / "bad.sh").write_text(f"{H100}llama-server -m a --api-key {SECRET} --nonsense\n")
+    failed = cli("render", "bad.sh", "--to", "k8s", "--out", "bad.yaml", cwd=tmp_path)
+    assert (failed.returncode, failed.stdout, (tmp_path / "bad.yaml").exists()) == (1, "", False)
+    assert "unknown-flag" in failed.stderr
+    assert SECRET not in failed.stderr
+    assert cli("render", "plan.json", "--to", "llama-swap", cwd=tmp_path).returncode == 2
