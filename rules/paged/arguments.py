@@ -178,7 +178,7 @@ class Arguments:
             return False
         return row.vocabulary != "choices" or self._knows_word(row, setting)
 
-    def _vocabulary(self, row: Flag) -> set[str] | None:
+    def _vocabulary(self, row: Flag) -> frozenset[str] | None:
         """None where the tables cannot tell."""
         sure = self.syntax.complete and not self.version.outside
         return words_at(vocabulary(self.syntax, row), self.version) if sure else None

@@ -1,5 +1,6 @@
 """An engine's history as data."""
 
+import functools
 from collections.abc import Mapping
 from datetime import date
 from typing import Any
@@ -23,13 +24,18 @@ def in_force(changes: Mapping[str, Mapping[str, Any]], version: Version) -> dict
     return {name: value for since, change in changes.items() if version.since(since) for name, value in change.items()}
 
 
-def words_at(history: Mapping[str, str], version: Version) -> set[str] | None:
+def words_at(history: Mapping[str, str], version: Version) -> frozenset[str] | None:
     """From the words that each release added, and with a dash, removed. None before the first of them."""
-    reached = [line for since, line in history.items() if version.since(since)]
+    reached = tuple(line for since, line in history.items() if version.since(since))
+    return _words(reached) if reached else None
+
+
+@functools.cache
+def _words(lines: tuple[str, ...]) -> frozenset[str]:
     words: set[str] = set()
-    for word in " ".join(reached).split():
+    for word in " ".join(lines).split():
         (words.discard if word.startswith("-") else words.add)(word.removeprefix("-"))
-    return words if reached else None
+    return frozenset(words)
 
 
 def changed(history: Mapping[str, str], word: str, version: Version) -> str | None:

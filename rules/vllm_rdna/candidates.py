@@ -9,13 +9,13 @@ from gpu_advisor.rules.launch import Launch
 from gpu_advisor.rules.paged import buffers, layouts, shards
 from gpu_advisor.rules.paged.checks import LOAD_MARGIN
 from gpu_advisor.rules.paged.precision import OVERFLOWS_F16
-from gpu_advisor.rules.vllm import budget
+from gpu_advisor.rules.vllm import blocks, budget
 from gpu_advisor.rules.vllm.budget import VllmServer
 from gpu_advisor.rules.vllm.candidates import Draft, scheduling, step_tokens, within_pool
 from gpu_advisor.rules.vllm.setup import VllmSetup
 from gpu_advisor.rules.vllm_rdna import checks, resolve
 from gpu_advisor.rules.vllm_rdna.mixed_step import Mixing
-from gpu_advisor.rules.vllm_rdna.resolve import SWITCH_FLAG, SWITCH_VARIABLE, WINDOW, with_window
+from gpu_advisor.rules.vllm_rdna.resolve import SWITCH_FLAG, SWITCH_VARIABLE, WINDOW, windowed
 from gpu_advisor.rules.vllm_rdna.weighing import weighed
 from gpu_advisor.rules.workload import Load
 
@@ -30,7 +30,7 @@ _GRAPHS = '{"cudagraph_mode":"FULL_AND_PIECEWISE"}'
 """The engine's default, which the fork's launcher always writes out."""
 
 
-def _pool_bytes(setup: VllmSetup) -> int:
+def _pool_bytes(setup: VllmSetup, needed: int) -> int:
     """Beside the recipes' reserve. Where that leaves too little for one request, beside the estimated buffers."""
     server = budget.sized(replace(setup, pool_bytes=1))
     usual, most = [], []
@@ -38,17 +38,17 @@ def _pool_bytes(setup: VllmSetup) -> int:
         left = device.vram.free_bytes - each.weights - layouts.kept_for_host(device)
         most.append(left - each.compute - each.overhead - each.error - 2 * LOAD_MARGIN)
         usual.append(min(most[-1], int(left - min(_RECIPE_RESERVE, _MOST_RESERVE_SHARE * device.vram.total_bytes))))
-    pages = with_window(setup, None).pool.paging
-    needed = (pages.request_blocks(setup.context) + 1) * max(pages.block_bytes) + _POOL_STEP
     return max(1, min(min(most), max(min(usual), needed)) // _POOL_STEP) * _POOL_STEP
 
 
 def arm(setup: VllmSetup, window: int | None, load: Load) -> VllmServer:
     """With this state, its pool, and the sequences that it can run. The pool depends a little on them."""
     asked = replace(setup, sequences=ceil_div(load.concurrency, setup.parallel.pools))
-    usual = _pool_bytes(replace(asked, sequences=min(asked.sequences, _RECIPE_SEQUENCES), graphs=0))
-    limited = within_pool(with_window(replace(asked, pool_bytes=usual), window).setup, load)
-    return budget.sized(replace(limited, pool_bytes=_pool_bytes(limited)))
+    pages = blocks.paging(windowed(setup, None))
+    needed = (pages.request_blocks(setup.context) + 1) * max(pages.block_bytes) + _POOL_STEP
+    usual = _pool_bytes(replace(asked, sequences=min(asked.sequences, _RECIPE_SEQUENCES), graphs=0), needed)
+    limited = within_pool(windowed(replace(asked, pool_bytes=usual), window), load)
+    return budget.sized(replace(limited, pool_bytes=_pool_bytes(limited, needed)))
 
 
 def _pinned(draft: Draft) -> Draft | None:

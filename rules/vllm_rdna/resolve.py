@@ -76,7 +76,11 @@ def set_up(model: Model, profile: Profile, launch: Launch) -> VllmSetup:
     )
 
 
-def with_window(setup: VllmSetup, window: int | None) -> VllmServer:
+def windowed(setup: VllmSetup, window: int | None) -> VllmSetup:
     """With the least power of two as its block."""
     setup = replace(setup, leapquant_window=window, reserves_growth=bool(window), block=blocks.LEAST_BLOCK)
-    return budget.sized(replace(setup, block=power_of_two_above(blocks.paging(setup).block)))
+    return replace(setup, block=power_of_two_above(blocks.paging(setup).block))
+
+
+def with_window(setup: VllmSetup, window: int | None) -> VllmServer:
+    return budget.sized(windowed(setup, window))
