@@ -29,6 +29,7 @@ lint: .venv/installed
 	.venv/bin/ruff check .
 	.venv/bin/ruff format --check .
 	.venv/bin/mypy
+	.venv/bin/mypy scripts
 	.venv/bin/lint-imports
 
 clean:

@@ -4,6 +4,7 @@ import contextlib
 from collections.abc import Callable, Sequence
 from dataclasses import replace
 from pathlib import Path
+from typing import Any, TypedDict, Unpack
 
 from gpu_advisor.fix import Fix
 from gpu_advisor.fixing.saving import write_fix
@@ -153,42 +154,36 @@ def validate(
     return first.plan
 
 
+class _Options(TypedDict, total=False):
+    model: Model | None
+    weights: Sequence[str]
+    engine: str | None
+    build: Build | None
+    log: Path | Log | None
+    progress: Progress
+
+
 def validate_config(
-    config: Path | Source,
-    workload: Workload | None = None,
-    machine: Machine | None = None,
-    *,
-    model: Model | None = None,
-    weights: Sequence[str] = (),
-    engine: str | None = None,
-    build: Build | None = None,
-    log: Path | Log | None = None,
-    progress: Progress = quietly,
+    config: Path | Source, workload: Workload | None = None, machine: Machine | None = None, **options: Unpack[_Options]
 ) -> Report:
     """Assess every server of a file, or of `Source(name, text)`. What is given here beats the file's comments.
 
-    `log` is a file, or `Log.of(text)`, from a run of this config.
+    It takes the options of `validate`, and `log`: a file, or `Log.of(text)`, from a run of this config.
     """
-    validation, _ = _checked(config, _request(workload, machine, model, weights, engine, build), log, progress)
+    validation, _ = _checked(config, workload, machine, **options)
     return validation.report()
 
 
 def fix(
-    config: Path | Source,
-    workload: Workload | None = None,
-    machine: Machine | None = None,
-    *,
-    model: Model | None = None,
-    weights: Sequence[str] = (),
-    engine: str | None = None,
-    build: Build | None = None,
-    log: Path | Log | None = None,
-    progress: Progress = quietly,
+    config: Path | Source, workload: Workload | None = None, machine: Machine | None = None, **options: Unpack[_Options]
 ) -> Fix:
-    """The smallest changes that make a file pass, or a command: `Source.pasted(words)`. `write_fix` applies them."""
+    """The smallest changes that make a file pass, or a command: `Source.pasted(words)`. `write_fix` applies them.
+
+    It takes the options of `validate_config`.
+    """
     from gpu_advisor.fixing.fixes import fix_of
 
-    return fix_of(*_checked(config, _request(workload, machine, model, weights, engine, build), log, progress))
+    return fix_of(*_checked(config, workload, machine, **options))
 
 
 def render(
@@ -219,10 +214,16 @@ def render(
 
 
 def _checked(
-    config: Path | Source, request: Request, log: Path | Log | None, progress: Progress
+    config: Path | Source,
+    workload: Workload | None,
+    machine: Machine | None,
+    *,
+    log: Path | Log | None = None,
+    progress: Progress = quietly,
+    **asked: Any,
 ) -> tuple[Validation, Callable[[Source], Validation]]:
     """With the way to validate an edit of it."""
-    check = Validator(request, progress).check
+    check = Validator(_request(workload, machine, **asked), progress).check
     validation = check(config if isinstance(config, Source) else Source.open(Path(config)))
     if log is None:
         return validation, check
@@ -244,7 +245,7 @@ def validate_plan(
     build: Build | None = None,
 ) -> Plan:
     """Assess a plan again, on the profile that it holds unless `machine` names another."""
-    validator = Validator(_request(workload, machine, model, (), None, build))
+    validator = Validator(_request(workload, machine, model, build=build))
     (answer,) = validator.check_plan(plan, Source("<plan>", "")).report().servers
     assert isinstance(answer.plan, Plan)
     return answer.plan
@@ -295,9 +296,9 @@ def compare(
 def _request(
     workload: Workload | None,
     machine: Machine | None,
-    model: Model | None,
-    weights: Sequence[str],
-    engine: str | None,
-    build: Build | None,
+    model: Model | None = None,
+    weights: Sequence[str] = (),
+    engine: str | None = None,
+    build: Build | None = None,
 ) -> Request:
     return Request(workload or Workload(), machine or Machine(), model, weights, engine, build or Build())

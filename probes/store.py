@@ -29,7 +29,10 @@ class _Observed(Record):
 def read_json(path: Path) -> object:
     """Raises OSError, or ValueError for a file that is too large or is not JSON."""
     with path.open("rb") as file:
-        data = file.read(LARGEST_FILE + 1)
+        return _parsed(file.read(LARGEST_FILE + 1))
+
+
+def _parsed(data: bytes | str) -> object:
     if len(data) > LARGEST_FILE:
         raise ValueError(f"it is larger than {show_bytes(LARGEST_FILE)}")
     try:
@@ -38,10 +41,11 @@ def read_json(path: Path) -> object:
         raise ValueError("it is nested too deeply") from None
 
 
-def load(kind: type[Stored], path: Path, remedy: str) -> Stored:
+def load(kind: type[Stored], path: Path, remedy: str, text: str | None = None) -> Stored:
+    """`text` is the file's, where it has been read already or was piped."""
     name = kind.__name__.lower()
     try:
-        return kind.model_validate(read_json(path))
+        return kind.model_validate(read_json(path) if text is None else _parsed(text))
     except OSError as error:
         raise AdvisorError(f"cannot read the {name} {path}: {error.strerror}") from error
     except ValidationError as error:

@@ -1,6 +1,7 @@
 """What an engine's folder provides, and the form of a check."""
 
 import inspect
+import itertools
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Generic, NamedTuple, TypeVar
@@ -15,6 +16,8 @@ from gpu_advisor.rules.proposals import Remedy
 from gpu_advisor.rules.versions import Releases, Version
 from gpu_advisor.rules.workload import Load, Workload
 
+MOST_OF_A_KIND = 100
+"""A check stops after so many problems, as a compiler does."""
 CARD_CODES = ("out-of-memory", "thin-margin", "kv-pool-too-small")
 MEMORY_CODES = (*CARD_CODES, "host-out-of-memory", "host-memory-short")
 """A launch with one of these findings does not fit, whatever the finding's severity."""
@@ -59,7 +62,11 @@ class Checks(Generic[Resolved]):
         self._by_code[check.__name__.replace("_", "-")] = check
 
     def run(self, case: Case[Resolved]) -> list[Finding]:
-        return [Finding(code=code, **found._asdict()) for code, check in self._by_code.items() for found in check(case)]
+        return [
+            Finding(code=code, **found._asdict())
+            for code, check in self._by_code.items()
+            for found in itertools.islice(check(case), MOST_OF_A_KIND)
+        ]
 
     @property
     def explanations(self) -> dict[str, str]:

@@ -9,7 +9,6 @@ from typing import NamedTuple
 from gpu_advisor.kernels.sizes import show_bytes
 from gpu_advisor.probes.profile import Device, Profile
 from gpu_advisor.rules import builds
-from gpu_advisor.rules.assess import assess
 from gpu_advisor.rules.assessment import Assessment, Finding, by_severity
 from gpu_advisor.rules.engine import CARD_CODES
 from gpu_advisor.rules.engines import engine_named
@@ -56,20 +55,19 @@ class _Use:
 
 
 class Group:
-    def __init__(self) -> None:
+    def __init__(self, assess: Callable[[Model, Profile, Launch, Workload], Assessment]) -> None:
+        self._assess = assess
         self._uses: dict[Card, _Use] = {}
         self._host_bytes = 0
         self._listening: list[tuple[str, Callable[[], list[tuple[str, Word]]]]] = []
 
-    @staticmethod
-    def joined(groups: Iterable["Group"]) -> "Group":
+    def joined(self, groups: Iterable["Group"]) -> "Group":
         """As if all their servers were running. Their ports are left to whatever starts them."""
-        whole = Group()
         for group in groups:
-            whole._host_bytes += group._host_bytes
+            self._host_bytes += group._host_bytes
             for card, use in group._uses.items():
-                whole._take(card, use)
-        return whole
+                self._take(card, use)
+        return self
 
     @property
     def held_bytes(self) -> int:
@@ -78,7 +76,7 @@ class Group:
     def start(self, name: str, model: Model, machine: Profile, launch: Launch, workload: Workload) -> Placed:
         cards = _given(machine, launch)
         profile = self._left(machine, cards)
-        assessment = assess(model, profile, launch, workload)
+        assessment = self._assess(model, profile, launch, workload)
         physical = {(seen.gpu.name, seen.index): _card(real) for seen, real in zip(profile.devices, cards, strict=True)}
         own = [(physical[held.name, held.index], held) for held in assessment.memory.devices if not held.node]
         shared = {card: self._uses[card] for card, _ in own if card in self._uses}
@@ -86,7 +84,7 @@ class Group:
         if shared:
             # The others' own errors could take this one to the other side of the line.
             short = any(one.code in CARD_CODES and one.severity == "error" for one in findings)
-            other = assess(model, self._left(machine, cards, -1 if short else 1), launch, workload).findings
+            other = self._assess(model, self._left(machine, cards, -1 if short else 1), launch, workload).findings
             close = short != any(one.code in CARD_CODES and one.severity == "error" for one in other)
             findings = [doubted(one) if close and short and one.code in CARD_CODES else one for one in findings]
             findings += [_sharing(card, use, close=close) for card, use in shared.items()]
@@ -107,7 +105,7 @@ class Group:
         """For a model that cannot be read: what is found alike for models that have nothing in common."""
         cards = _given(machine, launch)
         profile = self._left(machine, cards)
-        assessments = [assess(model, profile, launch, workload) for model in stand_ins]
+        assessments = [self._assess(model, profile, launch, workload) for model in stand_ins]
         used = {(held.name, held.index) for held in assessments[0].memory.devices}
         for seen, real in zip(profile.devices, cards, strict=True):
             if _card(seen) in used:

@@ -12,7 +12,7 @@ from gpu_advisor.rules.proposals import flag, remedy, variable
 
 check: Checks[Any] = Checks()
 
-_EVERYWHERE = "0.0.0.0"
+_EVERYWHERE, _LOOPBACK = "0.0.0.0", "127.0.0.1"
 
 
 def is_loopback(host: str) -> bool:
@@ -55,10 +55,18 @@ def open_to_network(case: Case[Any]) -> Iterator[Problem]:
     where = "every address" if listener.host.text.strip("[]") in ("", _EVERYWHERE, "::") else listener.host.text
     message = f"the server listens on {where}{'' if listener.host.span else ' by default'}, with no API key"
     guard = f"give it a key with {listener.key_setting}" if listener.key_setting else "put a proxy in front of it"
-    close = "publish its port on 127.0.0.1 only" if box else f"set {listener.host_setting} to 127.0.0.1"
-    # An engine's own default is a note too: otherwise no plain `vllm serve` could pass.
-    severe = listener.host.span and not container_of(case.launch)
-    yield Problem("warning" if severe else "note", message, f"{guard}, or {close}", _place(case, listener.host))
+    close = f"publish its port on {_LOOPBACK} only" if box else f"set {listener.host_setting} to {_LOOPBACK}"
+    contained = bool(container_of(case.launch))
+    # An address that the user wrote is meant to be reached, so only a key would do.
+    by_default = not (contained or listener.host.span) and listener.host_setting.startswith("-")
+    closed = remedy(flag(listener.host_setting, _LOOPBACK), gives_up="other machines can no longer reach the server")
+    yield Problem(
+        "note" if contained else "warning",
+        message,
+        f"{guard}, or {close}",
+        _place(case, listener.host),
+        remedies=(closed,) * by_default,
+    )
 
 
 @check

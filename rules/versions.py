@@ -57,6 +57,8 @@ class Releases:
     """
     aliases: Mapping[str, str] = field(default_factory=dict)
     """Commits and other names, each with the release, build or date that it stands for."""
+    builds: Mapping[str, str] = field(default_factory=dict)
+    """For an engine that goes by build numbers, the build of each of its releases, the oldest first."""
 
     @cached_property
     def _rows(self) -> list[Version]:
@@ -101,6 +103,8 @@ class Releases:
         number, builds = _number(name), len(self.newest.number) == 1
         if not self.newest.number:
             return self._nearest(name, self.newest, "is not in the tables, which go by date")
+        if self.builds and len(number) > 1:
+            return self._released(name, number)
         if builds != (len(number) == 1):
             raise AdvisorError(
                 f"{name!r} is no version of this engine: give one like {self.newest.name}, a date, or its --engine"
@@ -115,6 +119,14 @@ class Releases:
             share = (number[0] - last.number[0]) / (later[0].number[0] - last.number[0])
             return Version(name, number, last.day + (later[0].day - last.day) * share)
         return Version(name, number, last.day)
+
+    def _released(self, name: str, number: Number) -> Version:
+        earlier = [release for release in self.builds if _number(release) <= (*number, 0)]
+        if not earlier or number[0] > _number(earlier[-1])[0] + 1:
+            raise AdvisorError(f"{name!r} is no release of this engine: give its build, such as {self.newest.name}")
+        if _number(earlier[-1])[:2] < number[:2]:
+            return self._nearest(name, self.newest, "is newer than the tables")
+        return self.find(self.builds[earlier[-1]])
 
     @staticmethod
     def _nearest(name: str, nearest: Version, why: str) -> Version:

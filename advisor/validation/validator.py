@@ -10,7 +10,8 @@ from gpu_advisor.installed import installed_build
 from gpu_advisor.kernels.errors import AdvisorError
 from gpu_advisor.machine import Progress, quietly
 from gpu_advisor.plan import Plan
-from gpu_advisor.readers.configs import read_config
+from gpu_advisor.probes.profile import Profile
+from gpu_advisor.readers.configs import as_meant, read_config
 from gpu_advisor.readers.configs.comments import Comments
 from gpu_advisor.readers.configs.config import Config, NoServerError, Server
 from gpu_advisor.readers.configs.plans import config_of, is_plan, plan_in
@@ -18,11 +19,13 @@ from gpu_advisor.readers.configs.secrets import Secrets, redacted
 from gpu_advisor.readers.configs.source import PASTED, Source
 from gpu_advisor.readers.models import served_as
 from gpu_advisor.readers.ollama_store import stored_options
-from gpu_advisor.rules.assessment import Finding, by_severity
+from gpu_advisor.rules.assess import assess
+from gpu_advisor.rules.assessment import Assessment, Finding, by_severity
 from gpu_advisor.rules.engines import ENGINES, engine_named, engine_running
 from gpu_advisor.rules.groups import Group
 from gpu_advisor.rules.launch import Build, Launch, Word
 from gpu_advisor.rules.model import Model
+from gpu_advisor.rules.workload import Workload
 from gpu_advisor.validation.machines import Machines
 from gpu_advisor.validation.models import Models, unread, with_model_settled
 from gpu_advisor.validation.outcome import Checked, Validation
@@ -46,9 +49,10 @@ class Validator:
     def __init__(self, request: Request, progress: Progress = quietly) -> None:
         self._request, self._models, self._machines = request, Models(), Machines(progress)
         self._installed: dict[tuple[str, str], Build] = {}
+        self._assessed: dict[tuple[Word, ...], tuple[object, Assessment]] = {}
 
     def check(self, source: Source) -> Validation:
-        if is_plan(source):
+        if is_plan(source := as_meant(source)):
             return self.check_plan(plan_in(source), source)
         with _without_secrets(Secrets(source)):
             config = read_config(source, self._request.build.version)
@@ -77,16 +81,25 @@ class Validator:
         checked[-1] = replace(checked[-1], findings=(*checked[-1].findings, *comments.unused()))
         return Validation(source, config, secrets, tuple(checked), plan)
 
+    def _assess(self, model: Model, profile: Profile, launch: Launch, workload: Workload) -> Assessment:
+        """An edit leaves most servers as they were."""
+        case = (model, profile, launch, workload)
+        if launch.argv not in self._assessed or self._assessed[launch.argv][0] != case:
+            self._assessed[launch.argv] = case, assess(*case)
+        return self._assessed[launch.argv][1]
+
     def _in_groups(self, ready: Sequence[_Ready], plan: Plan | None) -> list[Checked]:
         paths = list(dict.fromkeys(one.model.path for one in ready if isinstance(one.model, Model) and one.model.path))
-        shared = defaultdict[str, Group](Group)
-        groups = [Group() if one.server.group is None else shared[one.server.group] for one in ready]
+        shared = defaultdict[str, Group](lambda: Group(self._assess))
+        groups = [Group(self._assess) if one.server.group is None else shared[one.server.group] for one in ready]
         checked = [self._started(one, group, paths, plan) for one, group in zip(ready, groups, strict=True)]
         by_name = {one.server.name: group for one, group in zip(ready, groups, strict=True)}
         held = {name: group.held_bytes for name, group in by_name.items()}
         for place, one in enumerate(ready):
             if one.server.company and (others := one.server.company(held)):
-                checked[place] = self._started(one, Group.joined(by_name[name] for name in others), paths, plan)
+                checked[place] = self._started(
+                    one, Group(self._assess).joined(by_name[name] for name in others), paths, plan
+                )
         return checked
 
     def _started(self, one: _Ready, group: Group, paths: Sequence[str], plan: Plan | None) -> Checked:
@@ -98,7 +111,7 @@ class Validator:
             findings = assessment.keyed(plan.deployment if plan else None).findings
             return Checked(server, launch, workload, profile, findings, one.model, assessment, cards, machine=machine)
         found = group.start_unsized(server.name, self._models.stand_ins(launch.engine), machine, launch, workload)
-        findings = (unread(one.model, server, one.launch), *found)
+        findings = (server.hidden,) if server.hidden else (unread(one.model, server, one.launch), *found)
         return Checked(server, launch, workload, machine, findings, unread=one.model)
 
     def _ready(
@@ -116,7 +129,7 @@ class Validator:
         try:
             model = self._model(server, launch, source, request)
         except AdvisorError as error:
-            if asked.model:
+            if asked.model and not server.hidden:
                 raise
             return _Ready(server, request, launch, error)
         if launch.engine == model.origin == "ollama" and not stored:
@@ -124,6 +137,8 @@ class Validator:
         return _Ready(server, request, self._models.with_companions(launch, model, server, source), model)
 
     def _model(self, server: Server, launch: Launch, source: Source, request: Request) -> Model:
+        if server.hidden:
+            raise AdvisorError(server.hidden.message)
         if isinstance(request.model, Model):
             return served_as(request.model, ENGINES[launch.engine].container)
         if request.model:

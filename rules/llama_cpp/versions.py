@@ -17,7 +17,7 @@ def table(name: str) -> dict[str, Any]:
     return tomllib.loads(Path(__file__).with_name(f"{name}.toml").read_text("utf-8"))
 
 
-RELEASES = Releases(table("versions")["builds"], table("versions")["commits"])
+RELEASES = Releases(table("versions")["builds"], table("versions")["commits"], table("versions")["releases"])
 _SAMPLES: list[date] = table("versions")["samples"]
 
 

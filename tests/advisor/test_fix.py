@@ -25,7 +25,7 @@ CARD = ("--gpu", "RTX 4060 Ti 16GB", "--model", SMALL)
         # The context that was asked for stays, at the least loss that makes room for it.
         (LONG, "RTX 4060 Ti 16GB", SMALL, {"--cache-type-k": "q8_0", "--cache-type-v": "q8_0"}, "accuracy"),
         (LONG, "RTX 3060 12GB", SMALL, {"--cache-type-k": "q4_0", "--cache-type-v": "q4_0"}, "accuracy"),
-        ("vllm serve a --max-model-len 65536", "RTX 4090", SMALL, {"--kv-cache-dtype": "fp8"}, "accuracy"),
+        ("vllm serve a --host ::1 --max-model-len 65536", "RTX 4090", SMALL, {"--kv-cache-dtype": "fp8"}, "accuracy"),
         (
             "OLLAMA_CONTEXT_LENGTH=131072 ollama serve",
             "RTX 4060 Ti 16GB",
@@ -37,9 +37,15 @@ CARD = ("--gpu", "RTX 4060 Ti 16GB", "--model", SMALL)
         (f"{LONG} -fa off", "RTX 3090", SMALL, {"-fa": "on"}, "^$"),
         ("llama-server -m a -c 32768 -ngl 99 -ts 1,1", "RTX 3090 + RTX 3060 12GB", "qwen3-32b", {"-ts": None}, "^$"),
         ("llama-server -m a -c 8192 -ngl 20", "RTX 3090", SMALL, {"-ngl": "33"}, "^$"),
-        ("vllm serve a --max-model-len 8192", "4x RTX 3090", "qwen3-32b", {"--tensor-parallel-size": "4"}, "cards"),
+        (
+            "vllm serve a --host ::1 --max-model-len 8192",
+            "4x RTX 3090",
+            "qwen3-32b",
+            {"--tensor-parallel-size": "4"},
+            "cards",
+        ),
         # A context that nobody asked for goes first.
-        ("vllm serve a", "RTX 3090", SMALL, {"--max-model-len": None}, "context"),
+        ("vllm serve a --host ::1", "RTX 3090", SMALL, {"--max-model-len": None}, "context"),
         # Experts go to the host before layers do.
         ("llama-server -m a -c 32768 -ngl 99", "RTX 3090", "gpt-oss-120b", {"--n-cpu-moe": None}, "tokens/s"),
         ("llama-server -m a -c 8192 -ngl 99", "RTX 3090", "llama-3.1-70b", {"-ngl": None}, "tokens/s"),
@@ -75,13 +81,13 @@ def test_what_passes_is_left_alone():
 
 
 def test_what_cannot_fit_is_said_with_what_would():
-    fix = fixed("vllm serve a --max-model-lne 8192", "RTX 3090", "llama-3.1-70b")
-    assert (fix.verdict, after(fix)) == ("fails", "vllm serve a --max-model-len 8192")
+    fix = fixed("vllm serve a --host ::1 --max-model-lne 8192", "RTX 3090", "llama-3.1-70b")
+    assert (fix.verdict, after(fix)) == ("fails", "vllm serve a --host ::1 --max-model-len 8192")
     assert "8x GeForce RTX 3090" in fix.unfixed[0].why
 
 
 def test_an_unknown_value_is_neither_replaced_nor_worked_around():
-    fix = fixed("vllm serve a --max-model-len $(cat length)", "RTX 3090", SMALL)
+    fix = fixed("vllm serve a --host ::1 --max-model-len $(cat length)", "RTX 3090", SMALL)
     assert (fix.verdict, fix.steps) == ("uncertain", ())
 
 
@@ -100,10 +106,10 @@ def test_a_key_is_kept_in_the_file_and_out_of_the_answer():
 @pytest.mark.parametrize(
     ("first", "second"),
     [
-        ("vllm serve a", "vllm serve b --max-model-len 32768"),
-        ("vllm serve a --gpu-memory-utilization 0.9", "sglang serve --model-path b"),
+        ("vllm serve a --host ::1", "vllm serve b --host ::1 --max-model-len 32768"),
+        ("vllm serve a --host ::1 --gpu-memory-utilization 0.9", "sglang serve --model-path b"),
         ("sglang serve --model-path a", "sglang serve --model-path b"),
-        ("vllm serve a", "llama-server -m b -c 131072 -ngl 99"),
+        ("vllm serve a --host ::1", "llama-server -m b -c 131072 -ngl 99"),
     ],
 )
 def test_a_server_that_fills_the_card_makes_room_for_the_next(first, second):
@@ -114,7 +120,8 @@ def test_a_server_that_fills_the_card_makes_room_for_the_next(first, second):
 
 @pytest.mark.parametrize("cards", ["1", "2"])
 def test_it_does_so_where_they_share_one_card_of_two(cards):
-    text = f"vllm serve a -tp {cards} --port 1 &\nCUDA_VISIBLE_DEVICES=0 llama-server -m b -c 8192 -ngl 99 --port 2\n"
+    second = "CUDA_VISIBLE_DEVICES=0 llama-server -m b -c 8192 -ngl 99 --port 2"
+    text = f"vllm serve a --host ::1 -tp {cards} --port 1 &\n{second}\n"
     fix = fixed(text, "2x L40S", "qwen3-4b")
     assert (fix.before.verdict, fix.verdict, set(settings(fix))) == ("fails", "ok", {"--gpu-memory-utilization"})
 
@@ -196,7 +203,7 @@ def test_write_keeps_the_original_the_mode_and_the_link(tmp_path):
 
 @pytest.mark.parametrize("encoding", ["utf-8-sig", "utf-16"])
 def test_write_keeps_the_byte_order_mark_and_the_line_endings(tmp_path, encoding):
-    path, text = tmp_path / "vllm.yaml", "model: org/model\r\nmax-model-len: 131072\r\n"
+    path, text = tmp_path / "vllm.yaml", "host: localhost\r\nmodel: org/model\r\nmax-model-len: 131072\r\n"
     path.write_bytes(text.encode(encoding))
     api.write_fix(api.fix(path, api.Workload(context=8192), api.Machine("RTX 3090"), model=SMALL))
     assert path.read_bytes() == text.replace("131072", "8192").encode(encoding)

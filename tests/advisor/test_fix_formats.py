@@ -164,7 +164,7 @@ def test_a_shared_fault_is_put_right_once():
 @pytest.mark.parametrize(
     ("name", "files"),
     [
-        ("run.sh", {"run.sh": "vllm serve org/model --config a.yaml\n", "a.yaml": "max-model-len: 131072  # why\n"}),
+        ("run.sh", {"run.sh": "vllm serve m --host ::1 --config a.yaml\n", "a.yaml": "max-model-len: 131072  # why\n"}),
         (
             "compose.yaml",
             {

@@ -20,7 +20,7 @@ from support.llama import INSTALLED, free_port, start_up_log
 
 MODEL = "llama-3.1-8b"
 LLAMA = "llama-server -m a.gguf -c 65536 -ngl 99"
-VLLM = "vllm serve org/model --max-model-len 32768 --gpu-memory-utilization 0.9"
+VLLM = "vllm serve org/model --host ::1 --max-model-len 32768 --gpu-memory-utilization 0.9"
 SGLANG = "sglang serve --model-path org/model --context-length 8192"
 OLLAMA = "OLLAMA_CONTEXT_LENGTH=65536 ollama serve"
 STRATA = "strata-poly --model a.gguf --serve"
@@ -234,7 +234,7 @@ def test_memory_that_another_process_held_is_named_and_sized_for():
         (VLLM, SMALL_POOL, None, "--kv-cache-dtype"),
         (VLLM.replace("32768", "8192"), BUSY, "0.17.0", "--gpu-memory-utilization"),
         (VLLM.replace("32768", "8192"), BUSY, None, "--gpu-memory-utilization"),
-        ("vllm serve org/model --max-model-len 8192", TORCH, None, "--gpu-memory-utilization"),
+        ("vllm serve org/model --host ::1 --max-model-len 8192", TORCH, None, "--gpu-memory-utilization"),
         (f"{SGLANG} --mem-fraction-static 0.85", TORCH, None, "--mem-fraction-static"),
         (DOCKER, NCCL, None, "shared memory"),
         (DOCKER, DESCRIBED, None, "the memory limit"),

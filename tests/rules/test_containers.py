@@ -119,7 +119,7 @@ def test_a_pod(settings, verdict, found):
         ("llama-server -m m.gguf --host 0.0.0.0", "warning"),
         ("vllm serve m --host :: --api-key ''", "warning"),
         (f"{RUN} -p 8000:8000 {VLLM} m --host 0.0.0.0", "note"),
-        ("vllm serve m", "note"),
+        ("vllm serve m", "warning"),
         (f"{RUN} -p 127.0.0.1:8000:8000 {VLLM} m", None),
         ("VLLM_API_KEY=hunter2 vllm serve m --host 0.0.0.0", None),
         ("vllm serve m --host ::1", None),

@@ -1,5 +1,6 @@
 """Short ways to ask for advice."""
 
+import re
 import shlex
 
 from gpu_advisor import api
@@ -13,9 +14,16 @@ def validate(flags, model, gpu="H100", *, variables="", machine=None, **workload
     return api.validate(words, api.Workload(**workload), machine or api.Machine(gpu), model=model)
 
 
+def private(command):
+    """vLLM listens on every address by default, which is a warning of its own."""
+    is_open = re.search(r"\bvllm( serve|\.entrypoints)", command) and not re.search(r"--host|docker|podman", command)
+    return f"{command} --host=127.0.0.1" if is_open else command
+
+
 def validate_command(command, model, gpu, *, version=None, ram=None, **workload):
     model = model if isinstance(model, api.Model) else api.read_model(model)
     machine = api.Machine(gpu, ram_bytes=ram)
+    command = private(command)
     return api.validate([command], api.Workload(**workload), machine, model=model, build=api.Build(version=version))
 
 

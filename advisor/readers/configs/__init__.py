@@ -10,8 +10,10 @@ from pathlib import PurePath
 from types import ModuleType
 from typing import NamedTuple
 
+from gpu_advisor.kernels.errors import AdvisorError
 from gpu_advisor.readers.configs.config import Config
 from gpu_advisor.readers.configs.named_files import with_named_files
+from gpu_advisor.readers.configs.prompts import TRANSCRIPT
 from gpu_advisor.readers.configs.source import Source
 
 
@@ -31,8 +33,11 @@ _RECIPE = r"^(?:SERVE_ENTRY|MAXLEN|MAXBAT|KV)=(?![\s\S]*^[^#\n]*(?:vllm[ .](?:se
 """A vllm-rdna recipe sets its launcher's keys, and runs nothing."""
 FORMATS = (
     _SHELL,
-    Format("shell", r"\A\s*+(?:#.*\s*+)*+(?:\$ |[\w./-]*(?:llama-\w+|vllm|docker|python3?) [\w\\-])"),
-    Format("documents", r"^(apiVersion|services|models):"),  # a value of these may hold any of the next
+    Format("shell", TRANSCRIPT),
+    Format(
+        "shell", r"\A\s*+(?:#.*\s*+)*+(?:`?(?:\w+=\S*+ +)*+[\w./~-]*(?:llama-\w+|vllm|sglang|docker|python3?) [\w\\-])"
+    ),
+    Format("documents", r"^(apiVersion|services|include|models):"),  # a value of these may hold any of the next
     Format("systemd", r"^[ \t]*(\[Service\]|ExecStart=|Environment=)", ("*.service",)),
     Format("modelfile", r"^(?i:FROM)[ \t]+\S", ("Modelfile*", "*.modelfile")),
     Format("recipe", _RECIPE),
@@ -52,3 +57,12 @@ def format_of(source: Source) -> Format:
 def read_config(source: Source, version: str | None = None) -> Config:
     """`version` is the engine's, where the caller knows better than the file."""
     return with_named_files(format_of(source).reader.read(source), source, version)
+
+
+def as_meant(source: Source) -> Source:
+    """Piped text may have been copied with its Markdown fence. A script's reader passes over fences itself."""
+    if (inner := source.unfenced()) is source or format_of(inner).module == _SHELL.module:
+        return source
+    if source.path:
+        raise AdvisorError(f"{source.name} starts with a Markdown fence, which no tool will read: remove those lines")
+    return inner

@@ -56,6 +56,8 @@ class Server:
     """Where the file says over how many machines it runs."""
     inherits: bool = False
     """Whether it sees the variables of the shell that it is started from."""
+    hidden: Finding | None = None
+    """Where something inside its image starts it. The launch is then only the engine's usual program."""
     findings: tuple[Finding, ...] = ()
     """What the reader saw wrong with this server alone."""
     editor: Editor = lambda _: None

@@ -5,6 +5,7 @@ from dataclasses import dataclass, field, replace
 
 from gpu_advisor.readers.configs import faults, images, shell, unshelled
 from gpu_advisor.readers.configs.config import Editor, Mount, Replacement, Server
+from gpu_advisor.readers.configs.processes.hidden import hidden_server
 from gpu_advisor.readers.configs.processes.process import Process
 from gpu_advisor.readers.configs.source import Source
 from gpu_advisor.readers.configs.text import Text
@@ -83,6 +84,8 @@ def _servers(container: Container, source: Source) -> Iterator[Server]:
     process = Process(words=tuple(argv), env=env, folder=folder, home="/root", contained=True, mounts=container.mounts)
     process = replace(process, image_and_command=(container.image or Text(), *(command or ())))
     found = shell.started([process], source, container.lines, container.files)
+    if not found.servers and (hidden := hidden_server(replace(process, enclosure=enclosure), container.name)):
+        found = shell.started([hidden], source, container.lines)
     groups = [own.group for own in found.servers]
     for number, own in enumerate(found.servers, 1):
         has_ports = not own.group or groups.index(own.group) == number - 1  # they are published once, not by each

@@ -9,6 +9,7 @@ from gpu_advisor.readers.configs.trees.loader import Document, documents
 
 EXPLANATIONS = faults.EXPLANATIONS
 
+_COMPOSE_KEYS = {"include", "name", "version", "services", "networks", "volumes", "configs", "secrets"}
 _HELM = re.compile(r"\{\{-? *(?:\w+ ){0,3}[($]*(?:\.Values|\.Release|\.Chart|include \")")
 
 
@@ -27,7 +28,7 @@ def read(source: Source) -> Config:
 
 def _of_one(source: Source, document: Document) -> Config:
     root = document.root
-    if root["services"].entries:
+    if root["services"].entries or (root["include"].items and root.entries.keys() <= _COMPOSE_KEYS):
         from gpu_advisor.readers.configs import compose
 
         return compose.read(source, document)

@@ -87,6 +87,15 @@ entry_point_assumed = _fault(
     "advisor/readers/configs/images.toml",
     uncertain=True,
 )
+server_hidden = _fault(
+    "server-hidden",
+    "warning",
+    "The container has a GPU, and its image, script or name suggests an engine, but what starts the server is inside "
+    "the image. Or Compose includes a file that is not here.\n\nNeither that server nor what it leaves of its cards "
+    "is known.",
+    "advisor/readers/configs/images.toml",
+    uncertain=True,
+)
 setting_dropped = _fault(
     "setting-dropped",
     "warning",

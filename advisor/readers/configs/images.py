@@ -95,8 +95,12 @@ def _joined(entry: tuple[Word, ...], command: tuple[Word, ...]) -> tuple[Word, .
 
 
 def _likely(reference: str, command: Sequence[Word]) -> Sequence[str]:
-    name = reference.rpartition("/")[2]
-    if not command or not _ARGUMENTS.fullmatch(command[0].text) or _NO_ENGINE.search(name):
+    return program_suggested_by(reference) if command and _ARGUMENTS.fullmatch(command[0].text) else ()
+
+
+def program_suggested_by(reference: str) -> Sequence[str]:
+    """By the last part of an image's or a script's name."""
+    if _NO_ENGINE.search(name := reference.rpartition("/")[2]):
         return ()
     return next((words for mark, words in _table()["likely"].items() if re.search(mark, name, re.I)), ())
 

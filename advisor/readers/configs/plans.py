@@ -2,7 +2,6 @@
 
 import json
 import re
-import tempfile
 from dataclasses import replace
 from pathlib import Path
 
@@ -22,12 +21,7 @@ def is_plan(source: Source) -> bool:
 
 
 def plan_in(source: Source) -> Plan:
-    with tempfile.TemporaryDirectory() as folder:  # it may have been piped
-        (path := Path(folder, "plan.json")).write_text(source.text, "utf-8")
-        try:
-            plan = store.load(Plan, path, _REMEDY)
-        except AdvisorError as error:
-            raise AdvisorError(str(error).replace(str(path), source.name)) from error
+    plan = store.load(Plan, Path(source.name), _REMEDY, source.text)
     if (engine := plan.launch.engine) not in ENGINES:
         raise AdvisorError(f"{source.name} is for the engine {engine!r}, which this gpu-advisor has no rules for")
     return plan

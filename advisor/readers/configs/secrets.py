@@ -5,10 +5,12 @@ so its text is searched as well, in the forms that any of the formats has.
 """
 
 import functools
+import itertools
 import re
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import replace
 
+from gpu_advisor.kernels.errors import AdvisorError
 from gpu_advisor.readers.configs.source import Source
 from gpu_advisor.rules.engines import ENGINES
 from gpu_advisor.rules.launch import Launch, Word
@@ -40,6 +42,8 @@ _URL_QUERY = re.compile(r"://[^\s?\"']{0,2000}\?([^\s\"']*=[^\s\"']*)")
 _SHORTEST_SOUGHT = 5
 """A shorter secret is masked where it is set, but would match innocent text elsewhere."""
 _MOST_HOPS = 4
+_MOST_SECRETS = 5000
+"""Each is searched for in the whole text."""
 
 _QUOTED = r""""(?:\\.|[^"\\]){0,9999}"|'[^']{0,9999}'"""
 _WORD = re.compile(rf"(?:{_QUOTED})(?=[,\]}}])|(?:{_QUOTED}|\$\([^()\n]*\)|\$\{{[^{{}}\n]*\}}|\\.|[^\s\\])+", re.S)
@@ -137,7 +141,12 @@ class Secrets:
         texts = [source.text for source in (self._source, *self._source.included.values())]
         values = {word.text for word in self._words} | {source.text[a:b] for source, a, b in self._places}
         for _ in range(_MOST_HOPS):  # a variable that a secret is made from is one too
-            values |= {text[a:b] for text in texts for a, b in _set_in(text, self._names)}
+            every = (text[a:b] for text in texts for a, b in _set_in(text, self._names))
+            if len(found := list(itertools.islice(every, _MOST_SECRETS + 1))) > _MOST_SECRETS:
+                raise AdvisorError(
+                    f"{self._source.name} sets over {_MOST_SECRETS:,} secrets: give only the part that starts servers"
+                )
+            values.update(found)
             made = (value for value in values if not _FROM_A_FILE.search(value))
             named = {name for value in made for name in re.findall(r"\$[{(]?(?:env\.)?([A-Za-z_]\w*)", value)}
             if named <= self._names:

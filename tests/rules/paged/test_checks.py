@@ -102,7 +102,7 @@ def test_the_budget_grew_with_each_default():
 def test_a_neighbour_trips_the_old_budget_and_shrinks_the_new():
     def beside(version):
         machine, build = api.Machine("H100", reserve_bytes=20 * GIB), api.Build(version=version)
-        return api.validate(["vllm", "serve", "m"], None, machine, model=model(LLAMA), build=build)
+        return api.validate(["vllm serve m --host ::1"], None, machine, model=model(LLAMA), build=build)
 
     assert errors(beside("0.33")) == {"out-of-memory"}
     alone = check("vllm serve m", LLAMA, "H100", "0.34").memory.kv_tokens

@@ -7,6 +7,7 @@ import pytest
 from gpu_advisor import api
 from gpu_advisor.kernels.sizes import GIB
 from gpu_advisor.readers.configs.source import Source
+from support.advice import private
 from support.fixing import after
 from support.paged import check, codes, errors, model
 
@@ -85,7 +86,7 @@ WARNINGS = [
 
 
 def run(function, text, name=LLAMA, gpu="2x H100", version=None, weights=(), **workload):
-    source, machine = Source("run.sh", text + "\n"), api.Machine(gpu, ram_bytes=1024 * GIB)
+    source, machine = Source("run.sh", private(text) + "\n"), api.Machine(gpu, ram_bytes=1024 * GIB)
     return function(
         source, api.Workload(**workload), machine, model=model(name, *weights), build=api.Build(version=version)
     )

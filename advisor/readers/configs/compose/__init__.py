@@ -1,15 +1,16 @@
-"""A Compose file, with its .env and its override file."""
+"""A Compose file, with its .env, its override file and the files that it includes."""
 
 import difflib
 import functools
 import re
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
+from pathlib import Path
 
 from gpu_advisor.readers.configs import faults, slips, unshelled
 from gpu_advisor.readers.configs.compose import resources
 from gpu_advisor.readers.configs.compose.dockerfile import Stage, last_stage
-from gpu_advisor.readers.configs.compose.interpolation import assignments
+from gpu_advisor.readers.configs.compose.interpolation import assignments, interpolated
 from gpu_advisor.readers.configs.compose.service import Service
 from gpu_advisor.readers.configs.compose.splitting import RULES
 from gpu_advisor.readers.configs.config import Config, Server
@@ -33,17 +34,18 @@ _REFUSALS = (faults.config_refused.code, faults.wrong_type.code)
 """In any service, these stop the whole file."""
 _MOST_LAYERS = 20
 _MOST_REPLICAS = 8
+_MOST_INCLUDED = 64
 
 
 def read(source: Source, document: Document) -> Config:
-    project = _Project(source, document.root)
-    entries = document.root["services"].entries
-    services = [project.service(name) for name in entries]
-    containers = [
-        _container(entry, service, project) for entry, service in zip(entries.values(), services, strict=True)
-    ]
-    servers, profiles = list[Server](), dict[str, list[Sets]]()
+    project = _Project(source, document.root, _values(source, [source.folder / ".env"]), _override(source))
     findings = duplicates(document, faults.duplicate_key)
+    services, containers = list[Service](), list[Container]()
+    for part in project.with_included(findings, {source.path.resolve()} if source.path else set()):
+        for name, entry in part.entries.items():
+            services.append(part.service(name))
+            containers.append(_container(entry, services[-1], part))
+    servers, profiles = list[Server](), dict[str, list[Sets]]()
     for service, container, own in zip(services, containers, servers_of(containers, source), strict=True):
         findings += [] if own else [one for one in container.findings if one.code in _REFUSALS]
         for replica in _replicas(service, own):
@@ -65,14 +67,59 @@ def _by_profile(profiles: dict[str, list[Sets]], values: Mapping[str, Text]) -> 
     return AllOf([*profiles.get("", []), OneOf(choices)])
 
 
+def _values(source: Source, paths: Sequence[Path]) -> dict[str, Text]:
+    files = filter(None, map(source.include, paths))
+    return {name: value for file in files for name, value, _ in assignments(file, {})}
+
+
+def _override(source: Source) -> list[str]:
+    standard = re.fullmatch(r"((?:docker-)?compose)(\.ya?ml)", source.path.name if source.path else "")
+    return [f"{standard[1]}.override{standard[2]}"] if standard else []
+
+
 class _Project:
-    def __init__(self, source: Source, root: Node) -> None:
-        self.source, self.root = source, root
+    def __init__(
+        self,
+        source: Source,
+        root: Node,
+        values: Mapping[str, Text],
+        overrides: Sequence[str],
+        lines: range | None = None,
+    ) -> None:
+        """`lines` are those of the first file that include it."""
+        self.source, self.root, self.values, self.lines = source, root, values, lines
         self._roots = {source.name: root}
-        dotenv = source.include(source.folder / ".env")
-        self.values = {name: value for name, value, _ in assignments(dotenv, {})} if dotenv else {}
-        standard = re.fullmatch(r"((?:docker-)?compose)(\.ya?ml)", source.path.name if source.path else "")
-        self._override = self._file(source, f"{standard[1]}.override{standard[2]}") if standard else None
+        self._overrides = list(filter(None, (self._file(source, name) for name in overrides)))
+
+    @functools.cached_property
+    def entries(self) -> dict[str, Entry]:
+        """An override may add services of its own."""
+        found: dict[str, Entry] = {}
+        for root in (self.root, *self._overrides):
+            found |= {name: entry for name, entry in root["services"].entries.items() if name not in found}
+        return found
+
+    def with_included(self, findings: list[Finding], seen: set[Path]) -> Iterator["_Project"]:
+        """Each has its own folder and .env, which the variables of the file that includes it beat."""
+        yield self
+        for item in self.root["include"].items:
+            first, *later = self._names(item["path"] or item) or [item.traced]
+            path = self.source.folder / first.chars
+            root = self._file(self.source, first.chars) if first.known and len(seen) < _MOST_INCLUDED else None
+            if not root:
+                message, fix = "the services of this file cannot be read here", "put it in its place"
+                findings.append(faults.server_hidden(message, fix, first.span))
+            elif path.resolve() not in seen:
+                seen.add(path.resolve())
+                dotenvs = [self.source.folder / name.chars for name in self._names(item["env_file"])]
+                values = _values(self.source, dotenvs or [path.with_name(".env")]) | dict(self.values)
+                overrides = [str((self.source.folder / name.chars).absolute()) for name in later]
+                lines = self.lines or self.source.lines(*item.written)
+                yield from _Project(root.source, root, values, overrides, lines).with_included(findings, seen)
+
+    def _names(self, node: Node) -> list[Text]:
+        nodes = [node] if node and node.kind == "scalar" else node.items
+        return [interpolated(one.traced, self.values, []) for one in nodes]
 
     def _file(self, beside: Source, name: str) -> Node | None:
         if not (file := self.source.include(beside.folder / name)):
@@ -82,7 +129,7 @@ class _Project:
         return self._roots.get(file.name)
 
     def service(self, name: str) -> Service:
-        own = self.root["services"][name]
+        own = self.entries[name].value
         layers, findings, root = [own], list[Finding](), self.root
         while (extends := layers[0]["extends"]) and len(layers) < _MOST_LAYERS:
             named = extends["service"] or extends
@@ -95,9 +142,8 @@ class _Project:
                 findings.append(faults.config_refused(message, "name another", named.span))
                 break
             layers.insert(0, base)
-        return Service(
-            own, [*layers, *([self._override["services"][name]] if self._override else [])], self.values, findings
-        )
+        later = (root["services"][name] for root in self._overrides)
+        return Service(own, [*layers, *(node for node in later if node is not own)], self.values, findings)
 
 
 def _container(entry: Entry, service: Service, project: _Project) -> Container:
@@ -109,9 +155,10 @@ def _container(entry: Entry, service: Service, project: _Project) -> Container:
         command = Command(built.command)
     if not entry_point and built.entry_point is not None:
         entry_point = Command(built.entry_point)
+    lines = entry.key.source.lines(entry.key.start, entry.value.written[1])
     return Container(
         name=entry.key.text,
-        lines=project.source.lines(entry.key.start, entry.value.written[1]),
+        lines=project.lines or (lines if entry.key.source is project.source else range(1, 2)),
         image=built.image or (service.text(service["image"]) if service["image"] else None),
         entry_point=entry_point,
         command=command,

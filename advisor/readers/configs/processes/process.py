@@ -59,6 +59,7 @@ class Process:
     image_and_command: tuple[Text, ...] = ()
     build: Build = field(default_factory=Build)
     mounts: tuple[Mount, ...] = ()
+    hidden: Finding | None = None
 
     @property
     def program(self) -> str:

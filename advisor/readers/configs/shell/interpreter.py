@@ -225,7 +225,7 @@ class Shell(Flow):
         )
 
     def start(self, process: Process) -> None:
-        state, outer = self.state, process
+        state, outer, count = self.state, process, self.reading.count
         self.budget.spend(sum(2 + 4 * len(_SUSPECT.findall(word.chars)) for word in process.words))
         process = unwrapped(mended(process), self.reading.source)
         state.status = None
@@ -241,6 +241,11 @@ class Shell(Flow):
             self.reading.note(process if process.words else outer)
             if self.reading.stops_servers(outer.words):
                 state.running = None
+        if process.contained and not outer.contained and count == self.reading.count:
+            from gpu_advisor.readers.configs.processes.hidden import hidden_server  # it needs the image table
+
+            if hidden := hidden_server(process, process.name or ""):
+                self.start(hidden)
 
     def _inner_shell(self, process: Process) -> None:
         options, words = options_of(process.words[1:], ("-o", "-O", "--rcfile").__contains__)

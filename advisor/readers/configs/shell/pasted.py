@@ -3,11 +3,15 @@
 import re
 from collections.abc import Callable, Iterator
 
+from gpu_advisor.readers.configs.prompts import PROMPT, TRANSCRIPT
 from gpu_advisor.readers.configs.text import Text
 
-_USERS_PROMPT = r"(?:\([\w.-]{1,40}\) )?(?:\[?[\w.-]{1,40}@[^\n$#%]{1,120}[$#%]|[$%\u276f\u279c])"
-_WINDOWS_PROMPT = r"(?:PS )?[A-Za-z]:\\[^\n>]{0,200}>|PS>"
-_PROMPT = re.compile(rf"^[ \t]{{0,8}}(?:{_USERS_PROMPT} +|(?:{_WINDOWS_PROMPT}) *|!(?=[\w./]))", re.MULTILINE)
+_LOG = re.compile(
+    r"^(?:\(\w+ pid=\d+\)|(?:INFO|WARNING|ERROR|DEBUG)[ :]|\[?\d{4}-\d\d-\d\d[ T]\d|\d+(?:\.\d+){3} [A-Z] |time=\d{4}-"
+    rf"|Traceback \(|ggml_\w+:|load_backend:|build: ).*(?:\n(?!{PROMPT.pattern}).*)*+",
+    re.MULTILINE,
+)
+"""From the first line that a server printed, to the next prompt."""
 _WINDOWS = re.compile(
     r"(?<![\w'])[A-Za-z]:\\[^\"'\n]{0,200}?(\.gguf|\.exe|:/|>)|(?<!\S)\.\.?\\\w|\w\\[\w.-]+\.exe\b| [\^`]\n|^@echo off",
     re.I | re.M,
@@ -38,9 +42,12 @@ def is_for_windows(text: Text) -> bool:
 def readings(text: Text) -> Iterator[Text]:
     """The likeliest first. A # is a comment's, unless it must be root's prompt for there to be a command."""
     text = text.substituted(r"(?m)^[ \t]*```.*", _to(""))
+    text = text.substituted(r"(?m)^`[^`\n]+`[ \t]*$", lambda found, at: at[1 : found[0].rindex("`")])
+    if not re.search(r"<<-? ?[\"']?[A-Z]", text.chars):  # a here-document may hold anything
+        text = text.substituted(_LOG, _to(""))
     text = text.substituted(r"(?<=[\\^`]\n)>>? ?", _to(""))
     text = text.substituted(r"(?<=[\s=/])<[\w./-](?:[\w./ -]{0,60}[\w./-])?>", lambda gap, at: Text.unknown(gap[0], at))
-    if _PROMPT.match(text.chars.lstrip("\n")):
+    if re.match(TRANSCRIPT, text.chars):
         yield _for_posix(_without_output(text))
     yield _for_posix(text)
     if root := re.search(r"(?m)^# +(?!gpu-advisor:)(?=\S)", text.chars):
@@ -49,13 +56,13 @@ def readings(text: Text) -> Iterator[Text]:
 
 def _without_output(text: Text) -> Text:
     """It runs from the first line that goes on with no command to the next prompt."""
-    output = rf"(?m)(?<![\\^`]\n)(?<=\n)(?!{_PROMPT.pattern})[\w\[].*(?:\n(?!{_PROMPT.pattern}).*)*+"
+    output = rf"(?m)(?<![\\^`]\n)(?<=\n)(?!{PROMPT.pattern})[\w\[].*(?:\n(?!{PROMPT.pattern}).*)*+"
     return text.substituted(output, _to(""))
 
 
 def _for_posix(text: Text) -> Text:
     windows = is_for_windows(text)
-    text = text.substituted(_PROMPT, _to(""))
+    text = text.substituted(PROMPT, _to(""))
     if not windows:
         return text
     for pattern, chars in _TRANSLATIONS:

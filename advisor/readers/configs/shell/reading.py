@@ -59,6 +59,11 @@ class Reading:
     ollama_options: dict[str, Word] = field(default_factory=dict)
     links: dict[str, str] = field(default_factory=dict)
 
+    @property
+    def count(self) -> int:
+        """Of the servers so far."""
+        return len(self.started) + len(self.recipes)
+
     def parse(self, script: Text) -> Block:
         self.budget.spend(len(script.runs) // 8)
         if script.runs not in self.parsed:
@@ -155,6 +160,7 @@ class Reading:
                 mounts=process.mounts,
                 model=(self.ollama_model if self.ollama_options else asked or self.ollama_model) if is_ollama else None,
                 inherits=process.inherits,
+                hidden=process.hidden,
                 findings=tuple(dict.fromkeys((*process.findings, *own, *lost_variables(process, launch, self.reads)))),
                 editor=CommandEditor(self.source, process, launch, alone=len(started) == 1),
             )

@@ -1,0 +1,104 @@
+"""What lies outside the file that is given, around it, or beyond its limits."""
+
+import pytest
+
+from gpu_advisor import api
+from gpu_advisor.rules.engine import MOST_OF_A_KIND
+from gpu_advisor.rules.engines import engine_named
+from support.configs import SAMPLES, problems, report, verdicts
+
+HEAD = '# gpu-advisor: gpu="RTX 3090" model=llama-3.1-8b\n'
+LLAMA = """
+  chat:
+    image: ghcr.io/ggml-org/llama.cpp:server-cuda
+    gpus: all
+    command: -m /a.gguf -ngl 99 -c ${CONTEXT:-4096}
+"""
+
+
+@pytest.mark.parametrize("name", SAMPLES)
+def test_a_fence_round_piped_text_changes_only_the_line_numbers(name):
+    plain, fenced = (report(text, "H100") for text in (SAMPLES[name], f"```text\n{SAMPLES[name]}```\n"))
+    assert [one.plan.launch for one in fenced.servers] == [one.plan.launch for one in plain.servers]
+    assert verdicts(fenced) == verdicts(plain)
+
+
+@pytest.mark.parametrize("output", ["INFO:     Started (pid 1)", "[2026-01-01 10:00:00] a=A(b=1)", "build: 1 (abc)"])
+@pytest.mark.parametrize("form", ["{}", "`{}`", "bash-5.1$ {}", "me@box:~# {}", "@:~/a$ {}", "A=1 {}"])
+def test_a_command_copied_with_its_output(form, output):
+    command = form.format("llama-server -m a.gguf -c 32k")
+    assert problems(report(f"{HEAD}{command}\n{output}\n")) == ["number-cut-short"]
+
+
+def test_a_fence_in_a_file_is_named(tmp_path):
+    (file := tmp_path / "compose.yaml").write_text(f"```yaml\n{HEAD}services:{LLAMA}```\n")
+    with pytest.raises(api.AdvisorError, match="Markdown fence"):
+        api.validate_config(file)
+
+
+@pytest.mark.parametrize("item", ["llm/more.yaml", "path: llm/more.yaml", "path: [llm/more.yaml, other.yaml]"])
+def test_an_included_file_is_checked_and_fixed_with_its_own_variables(tmp_path, item):
+    (tmp_path / "llm").mkdir()
+    (tmp_path / "llm/more.yaml").write_text(f"include: [../compose.yaml]\nservices:{LLAMA}")
+    (tmp_path / "llm/.env").write_text("CONTEXT=32k\n")
+    (tmp_path / "other.yaml").write_text("services:\n  chat:\n    shm_size: 1g\n")
+    (file := tmp_path / "compose.yaml").write_text(f"{HEAD}include:\n  - {item}\n")
+    assert problems(api.validate_config(file)) == ["number-cut-short"]
+    api.write_fix(api.fix(file))
+    assert (tmp_path / "llm/.env").read_text() == "CONTEXT=32768\n"
+    assert verdicts(api.validate_config(file)) == ["ok"]
+
+
+def test_an_included_file_that_is_missing_is_uncertain():
+    found = report(f"{HEAD}include: [nowhere.yaml]\nservices:{LLAMA}")
+    assert (found.verdict, problems(found)) == ("uncertain", ["server-hidden"])
+
+
+@pytest.mark.parametrize(
+    ("service", "hidden"),
+    [
+        ("{image: vllm/vllm-openai, gpus: all, entrypoint: /start.sh}", True),
+        ("{image: me/serving, gpus: all, command: bash /app/run_sglang.sh}", True),
+        ("{image: me/my-ollama, gpus: all}", True),
+        ("{image: me/serving, gpus: all, command: python -m llama_cpp.server}", True),
+        ("{image: me/my-ollama}", False),
+        ("{image: me/ollama-webui, gpus: all}", False),
+        ("{image: vllm/vllm-openai, gpus: all, entrypoint: sleep infinity}", False),
+    ],
+)
+def test_a_server_inside_an_image_makes_its_neighbours_uncertain(service, hidden):
+    found = report(f"{HEAD}services:\n  other: {service}{LLAMA}")
+    assert verdicts(found) == (["uncertain", "uncertain"] if hidden else ["ok"])
+    assert problems(found) == ["server-hidden", "shared-gpu"] * hidden
+
+
+def test_docker_run_of_a_script_inside_the_image():
+    found = report(f"{HEAD}docker run --gpus all lmsysorg/sglang bash /serve.sh\n", model="llama-3.1-8b")
+    assert problems(found) == ["server-hidden"]
+    assert found.quotes[found.findings[0].span].marked == "/serve.sh"
+
+
+@pytest.mark.parametrize(("release", "build"), [("0.5.0", "b11146"), ("v0.4.1", "b10964"), ("0.5.3-dev", "b11146")])
+def test_a_llama_cpp_release_is_its_build(release, build):
+    releases = engine_named("llama.cpp").releases
+    assert releases.find(release) == releases.find(build)
+    assert "newer" in releases.find("1.0.0").outside
+
+
+def test_a_check_stops_after_so_many_problems():
+    flags = " ".join(f"--no-such-{number}" for number in range(2 * MOST_OF_A_KIND))
+    assert problems(report(f"{HEAD}llama-server -m a.gguf {flags}\n")).count("unknown-flag") == MOST_OF_A_KIND
+
+
+def test_too_many_secrets_are_refused():
+    secrets = "".join(f"# api_key=hunter{number}\n" for number in range(5001))
+    with pytest.raises(api.AdvisorError, match="over 5,000 secrets"):
+        report(f"{HEAD}services:{LLAMA}{secrets}")
+
+
+def test_fix_closes_an_address_that_nobody_chose_and_leaves_one_that_was_written():
+    command = f"{HEAD}vllm serve m --max-model-len 4096"
+    default, written = (api.fix(api.Source("run.sh", command + host)) for host in ("", " --host ::"))
+    assert (default.before.verdict, default.verdict) == ("degraded", "ok")
+    assert "--host 127.0.0.1" in default.diff
+    assert (written.verdict, written.diff) == ("degraded", "")
