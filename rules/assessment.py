@@ -73,6 +73,12 @@ class Speed(Record):
     workload_s: float
     """Until the last request has finished, queueing included."""
     basis: Basis = "computed"
+    """Of the decode rate."""
+
+    @property
+    def uncorrected_basis(self) -> Basis:
+        """Of the figures that `verify` does not measure: the prompt's, and the decode rate at other settings."""
+        return "computed" if self.basis == "measured" else self.basis
 
     @staticmethod
     def around(

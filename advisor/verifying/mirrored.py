@@ -49,17 +49,14 @@ def compare(candidate: Subject, reference: Subject, trial: Trial, say: Say) -> C
     except BootError as error:
         found += _of(role, error.findings)
 
-    for role, subject in subjects.items():
-        last = findings.of_boot(runs[role][-1].boot) if runs[role] else ()
-        earlier = (
-            one for run in runs[role][:-1] for one in findings.of_boot(run.boot) if one.code != "not-as-predicted"
-        )
-        found += _of(role, dict.fromkeys([*last, *earlier, *subject.notes()]))
+    own = {role: _of_runs(runs[role], subject) for role, subject in subjects.items()}
+    shared = [one for one in own["reference"] if one in own["candidate"]]
+    found += [*shared, *(one for role in own for one in _of(role, (one for one in own[role] if one not in shared)))]
     arms = {
         role: Arm(file=subject.name, launch=subject.command, boots=tuple(run.boot for run in runs[role]))
         for role, subject in subjects.items()
     }
-    stored = any(run.stored for own in runs.values() for run in own)
+    stored = any(run.stored for side in runs.values() for run in side)
     return Comparison(
         candidate=arms["candidate"],
         reference=arms["reference"],
@@ -67,6 +64,13 @@ def compare(candidate: Subject, reference: Subject, trial: Trial, say: Say) -> C
         findings=by_severity(found),
         stored=stored,
     )
+
+
+def _of_runs(runs: Sequence[Timed], subject: Subject) -> list[Finding]:
+    """The last boot's figures stand for both, and what else either found is said once."""
+    earlier = (one for run in runs[:-1] for one in findings.of_boot(run.boot) if one.code != "not-as-predicted")
+    last = (one for run in runs[-1:] for one in findings.of_boot(run.boot))
+    return list(dict.fromkeys([*last, *earlier, *subject.notes()]))
 
 
 def _of(role: str, found: Iterable[Finding]) -> list[Finding]:
@@ -124,9 +128,7 @@ def _on_other_kernels(reference: Subject) -> tuple[str, Subject] | None:
     for words, proposals in CLIENTS[engine.name].other_kernels:
         changed = reference.changed(proposals)
         after, predicted = changed.case(), changed.assessed()
-        differs = after.memory != case.memory or engine.attention(after.server, after.load) != engine.attention(
-            case.server, case.load
-        )
+        differs = len({(one.memory, engine.attention(one.server, one.load)) for one in (case, after)}) > 1
         survives = all(one.severity != "error" or one.code in known for one in predicted.findings)
         if differs and survives and setting_of(engine, after) == setting_of(engine, case):
             return words, changed

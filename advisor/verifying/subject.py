@@ -133,6 +133,8 @@ def _only_server(validation: Validation) -> Checked:
     launch = checked.launch
     if others:
         raise AdvisorError(f"{name} starts {len(others) + 1} servers, and verify runs one: put it in a file of its own")
+    if checked.server.hidden:
+        raise AdvisorError(f"only the image in {name} knows the server's command: write it out, or verify a plan")
     if launch.engine not in CLIENTS:
         raise AdvisorError(f"verify runs {', '.join(CLIENTS)}, and not {launch.engine}: start it with its own script")
     if _NOT_SERVERS.fullmatch(launch.program):
