@@ -20,7 +20,9 @@ _STORED = "This corrects later advice on this machine, for a like model, engine 
 
 def verification_text(answer: Verification) -> str:
     boot, subject = answer.boot, f"{answer.model} with {answer.launch.engine}"
-    title = f"{subject} started, held {boot.filled_tokens:,} tokens and decoded" if boot else f"{subject} did not run"
+    title = (
+        f"{subject} started, held {boot.filled_tokens:,} tokens and decoded" if boot else f"{subject} was not proved"
+    )
     blocks = [heading(answer.verdict, title)]
     if boot:
         rows = [("", "predicted", "observed", "off by"), *_rows(boot)]
