@@ -37,3 +37,4 @@ def test_nothing_that_failed_is_passed_and_its_cause_is_named():
         codes = {finding.code for finding in answer.findings}
         assert answer.verdict != "ok", case["id"]
         assert case["cause_tag"] in {"other", *codes} or "unknown-architecture" in codes, case["id"]
+    assert sum(answer.verdict == "fails" for _, answer in found) >= 0.8 * len(found)

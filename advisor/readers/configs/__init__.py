@@ -4,6 +4,7 @@ A format's module has `read(source) -> Config`, which raises AdvisorError for a 
 `EXPLANATIONS`, by code, if it has findings of its own.
 """
 
+import functools
 import importlib
 import re
 from pathlib import PurePath
@@ -56,7 +57,14 @@ def format_of(source: Source) -> Format:
 
 def read_config(source: Source, version: str | None = None) -> Config:
     """`version` is the engine's, where the caller knows better than the file."""
-    return with_named_files(format_of(source).reader.read(source), source, version)
+    return with_named_files(_read(id(source), source), source, version)
+
+
+@functools.lru_cache(maxsize=1)
+def _read(_identity: int, source: Source) -> Config:
+    """A fix reads each edit, and then validates it. Equal sources may include different files."""
+    config: Config = format_of(source).reader.read(source)
+    return config
 
 
 def as_meant(source: Source) -> Source:

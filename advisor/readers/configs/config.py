@@ -1,8 +1,9 @@
 """What a reader makes of a file. Its words are as written: secrets are taken out afterwards, for all formats."""
 
+import posixpath
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
-from pathlib import Path
+from pathlib import Path, PurePosixPath
 from typing import NamedTuple
 
 from gpu_advisor.kernels.errors import AdvisorError
@@ -30,6 +31,14 @@ class Mount(NamedTuple):
     inside: str
     outside: Path | None
     """None for a volume whose files cannot be reached from here."""
+
+
+def through_mounts(path: str, mounts: Sequence[Mount]) -> Path | None:
+    """Where this machine has a container's path. The innermost mount hides the others."""
+    inside = PurePosixPath(posixpath.normpath(posixpath.join("/", path)))
+    over = [mount for mount in mounts if inside.is_relative_to(mount.inside)]
+    mount = max(over, key=lambda mount: len(PurePosixPath(mount.inside).parts), default=None)
+    return mount.outside / inside.relative_to(mount.inside) if mount and mount.outside else None
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -2,9 +2,9 @@
 
 import os
 import posixpath
-from pathlib import Path, PurePosixPath
+from pathlib import Path
 
-from gpu_advisor.readers.configs.config import Server
+from gpu_advisor.readers.configs.config import Server, through_mounts
 from gpu_advisor.readers.configs.source import Source
 
 
@@ -12,12 +12,9 @@ def on_this_machine(name: str, server: Server, source: Source) -> Path | None:
     """None if it is not here, or is not a path at all. A container sees only what is mounted in it."""
     enclosure = server.launch.enclosure
     if enclosure and enclosure.is_container:
-        inside = PurePosixPath(posixpath.normpath(posixpath.join("/", server.folder or "", name)))
-        over = [mount for mount in server.mounts if inside.is_relative_to(mount.inside)]
-        mount = max(over, key=lambda mount: len(PurePosixPath(mount.inside).parts), default=None)
-        if not mount or not mount.outside:
+        if not (outside := through_mounts(posixpath.join(server.folder or "", name), server.mounts)):
             return None
-        name, folder = str(mount.outside / inside.relative_to(mount.inside)), ""
+        name, folder = str(outside), ""
     else:
         folder = os.path.expanduser(server.folder or "")  # noqa: PTH111  # which takes an unknown ~user
     # A script's paths start wherever it is run, which is usually its own folder, or else this one.

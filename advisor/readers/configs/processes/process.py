@@ -5,7 +5,7 @@ from dataclasses import dataclass, field, replace
 from pathlib import Path, PurePosixPath, PureWindowsPath
 from typing import NamedTuple
 
-from gpu_advisor.readers.configs.config import Mount
+from gpu_advisor.readers.configs.config import Mount, through_mounts
 from gpu_advisor.readers.configs.text import Text
 from gpu_advisor.rules.assessment import Finding
 from gpu_advisor.rules.launch import Build, Enclosure
@@ -76,13 +76,7 @@ class Process:
         """Where this machine has it."""
         if not (inside := self.inside(path)):
             return None
-        if not self.contained:
-            return base / inside
-        mounts = (
-            mount for mount in self.mounts if mount.outside and PurePosixPath(inside).is_relative_to(mount.inside)
-        )
-        mount = max(mounts, key=lambda mount: len(mount.inside), default=None)
-        return mount.outside / PurePosixPath(inside).relative_to(mount.inside) if mount and mount.outside else None
+        return through_mounts(inside, self.mounts) if self.contained else base / inside
 
 
 def program_name(word: Text) -> str:
