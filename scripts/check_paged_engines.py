@@ -64,7 +64,7 @@ def table_differences(ours: Settings, real: Described) -> Iterator[str]:
     yield from (f"the parser lacks {name}" for name in known.keys() - theirs.keys())
     for row in {flag.key: flag for flag in known.values() if f"--{flag.key}" in theirs}.values():
         yield from (f"--{row.key}: {each}" for each in _flag_differences(ours, row, theirs[f"--{row.key}"], real))
-    names = words_at(variables.tables(ours.syntax)["history"], ours.version) or set()
+    names = words_at(variables.tables(ours.syntax)["history"], ours.version) or frozenset()
     yield from (f"the table lacks {name}" for name in real["variables"] if name.partition("_")[2] not in names)
 
 
@@ -77,7 +77,7 @@ def _flag_differences(ours: Settings, row: Flag, flag: Described, real: Describe
         yield f"it takes {takes}, not {row.takes}"
     if row.key not in _OWN_CHECKS:
         words = {*flag["choices"], *flag["keys"], *real["names"].get(row.key, ()), *real["keys"].get(row.key, ())}
-        listed = words_at(vocabulary(ours.syntax, row), ours.version) or set()
+        listed = words_at(vocabulary(ours.syntax, row), ours.version) or frozenset()
         yield from (f"the table lacks {word}" for word in words - listed)
         yield from (f"the parser lacks {word}" for word in listed - words)
 
