@@ -1,4 +1,5 @@
 """A service in its engine's image, with the cards, the files and the shared memory that it needs."""
+# ruff: noqa: PTH100, PTH113  # os.path takes any name, and drops .. without following links
 
 import os
 import posixpath
@@ -123,7 +124,7 @@ def _mounts(service: Service, origin: Origin, folder: str, offer: Offer) -> Iter
     """Each file keeps its path, so that the command and its logs read the same inside."""
     mounts: list[Mount] = []
 
-    def mount(name: str, path: str) -> str:
+    def note(name: str, path: str) -> str:
         inside, outside = posixpath.normpath(posixpath.join(folder, path)), origin.folder / path
         is_asked = path == service.model and origin.placement.model_path
         if paths.looks_like_one(path) and (is_asked or not container_of(origin.checked.launch)):
@@ -132,13 +133,13 @@ def _mounts(service: Service, origin: Origin, folder: str, offer: Offer) -> Iter
 
     for old in origin.checked.server.mounts:
         if not old.inside.startswith("/dev/"):
-            outside = os.path.abspath(old.outside) if old.outside else None  # noqa: PTH100
-            kind = "cache" if not outside else "file" if os.path.isfile(outside) else "folder"  # noqa: PTH113
+            outside = os.path.abspath(old.outside) if old.outside else None
             is_written = not outside or paths.is_written(old.inside) or old.inside.startswith(offer.cache)
-            mounts.append(Mount(old.inside, outside, kind, not is_written))  # type: ignore[arg-type]
-    paths.mapped(service.argv, service.env, service.model, mount)
+            mount = Mount(old.inside, outside, "file" if os.path.isfile(outside or "") else "folder", not is_written)
+            mounts.append(mount if outside else mount._replace(kind="cache"))
+    paths.mapped(service.argv, service.env, service.model, note)
     if service.engine == "ollama" and service.model and service.model_is_file:
-        mount("", service.model)
+        note("", service.model)
     yield from mounts
     if service.drop_in:
         yield Mount(_LIBRARY_INSIDE, service.drop_in)

@@ -1,4 +1,5 @@
 """A validated server, freed from the format that it was written in."""
+# ruff: noqa: PTH100, PTH110, PTH111, PTH113, PTH117  # os.path takes any name, and drops .. without following links
 
 import functools
 import os
@@ -11,17 +12,20 @@ from typing import Any
 from gpu_advisor.kernels.errors import AdvisorError
 from gpu_advisor.plan import Command, NodeCommand, Outline, Plan
 from gpu_advisor.readers.configs import format_of
+from gpu_advisor.readers.configs.comments import Comments
 from gpu_advisor.readers.configs.paths import on_this_machine
 from gpu_advisor.rendering import paths, words
 from gpu_advisor.rendering.options import Placement
 from gpu_advisor.rendering.secrets import referenced
 from gpu_advisor.rules import builds
+from gpu_advisor.rules.assessment import verdict_of
 from gpu_advisor.rules.containers import container_of
 from gpu_advisor.rules.deployment import Deployment
 from gpu_advisor.rules.engine import Engine, Listener
 from gpu_advisor.rules.engines import engine_named
 from gpu_advisor.rules.hardware import showing
 from gpu_advisor.rules.launch import Launch, Word
+from gpu_advisor.rules.network import is_loopback
 from gpu_advisor.validation.models import Models, model_word
 from gpu_advisor.validation.outcome import Checked, Validation
 from gpu_advisor.writers import preload
@@ -62,12 +66,12 @@ class Origin:
     def folder(self) -> Path:
         """Where its relative paths start."""
         own = "" if container_of(self.checked.launch) else self.checked.server.folder or ""
-        return Path(os.path.normpath(self.validation.source.folder.absolute() / os.path.expanduser(own)))  # noqa: PTH111
+        return Path(os.path.normpath(self.validation.source.folder.absolute() / os.path.expanduser(own)))
 
-    def services(self, *, contained: bool, prefix: str) -> list[Service]:
+    def services(self, *, contained: bool) -> list[Service]:
         """One for each node. Its paths are this machine's, unless it goes from one container to another."""
         self._refuse_unread()
-        launch, secrets = referenced(self._whole(), self.validation.secrets, prefix)
+        launch, secrets = referenced(self._whole(), self.validation.secrets)
         notes = list(self._notes(launch))
         launch = self._known(launch)
         stays_inside = contained and container_of(launch)
@@ -77,8 +81,14 @@ class Origin:
         command = self._with_nodes(command)
         stored, deployment = self.validation.plan, self._deployment(command)
         findings = tuple(one for one in self.answer.findings if not one.code.startswith(_OF_THE_OLD_FORMAT))
+        if not is_loopback(self.placement.host or deployment.host):
+            findings += tuple(one for one in self.answer.findings if one.code == "open-to-network")
+            is_keyed = deployment.api_key_file or (self.listener and self.listener.keyed)
+            notes += ["the network reaches it, and it asks for no key"] * bool(self.placement.host and not is_keyed)
         kept = {"choices": stored.choices, "drop_in": stored.drop_in} if stored else {}
-        plan = self.answer.model_copy(update={"launch": command, "findings": findings, **kept})
+        plan = self.answer.model_copy(
+            update={"launch": command, "findings": findings, "verdict": verdict_of(findings), **kept}
+        )
         return [
             self._finished(replace(service, secrets=(*service.secrets, *secrets), notes=tuple(notes)), model)
             for service in services_of(plan, deployment)
@@ -86,6 +96,10 @@ class Origin:
 
     def _refuse_unread(self) -> None:
         name = self.validation.source.name
+        if self.checked.server.hidden:
+            raise AdvisorError(
+                f"{name} is not rendered, since only its image knows its command: write that in the file"
+            )
         if unread := next((one for one in self.answer.findings if one.code == "file-not-read"), None):
             raise AdvisorError(f"{name} is not rendered, since its values are not all known: {unread.message}")
 
@@ -124,13 +138,13 @@ class Origin:
         for name in (name for name in _SEARCH_PATHS if name in launch.env and not launch.env[name].known):
             if not (name == "LD_LIBRARY_PATH" and preload.preloads(launch.environment)):
                 yield f"{name} is left out, since only running {self.validation.source.name} would tell it"
-        if not self.validation.plan and format_of(self.validation.source).module in ("shell", "systemd"):
-            yield f"only the server is carried over, and nothing else that {self.validation.source.name} runs"
+        if not self.validation.plan and (launch.enclosure or format_of(self.validation.source).module == "shell"):
+            yield f"only the servers of {self.validation.source.name} are carried over, and nothing that surrounds them"
 
     def _located(self, launch: Launch, notes: list[str], *, moves: bool) -> tuple[Command, str | None]:
         """With the model's word, as it then is."""
         server, source, asked = self.checked.server, self.validation.source, self.placement.model_path
-        asked = os.path.abspath(asked) if asked and os.path.exists(asked) else asked  # noqa: PTH100, PTH110
+        asked = os.path.abspath(asked) if asked and os.path.exists(asked) else asked
         word = model_word(launch)
         model = server.model if self.engine.name == "ollama" and server.model else word and word.text
         if self.engine.name == "ollama" and not model and (run := model_word(server.launch)):
@@ -139,10 +153,10 @@ class Origin:
         def found(_: str, path: str) -> str:
             if path == model and asked:
                 return asked
-            if not moves or (self.validation.plan and not os.path.isabs(path) and "/" in path and path[0] != "."):  # noqa: PTH117
+            if not moves or (self.validation.plan and not os.path.isabs(path) and "/" in path and path[0] != "."):
                 return path
             if here := on_this_machine(path, server, source):
-                return os.path.abspath(here)  # noqa: PTH100  # which keeps links, and drops ..
+                return os.path.abspath(here)
             return self._outside(path, notes) if paths.looks_like_one(path) else path
 
         argv, env = paths.mapped(launch.words, launch.environment, model, found)
@@ -156,11 +170,12 @@ class Origin:
     def _outside(self, path: str, notes: list[str]) -> str:
         """Where the host would have a path that is not here."""
         if not container_of(self.checked.launch):
-            return os.path.normpath(self.folder / path) if self.checked.server.folder else path
+            is_placed = self.checked.server.folder or (path.startswith(".") and self.validation.source.path)
+            return os.path.normpath(self.folder / path) if is_placed else path
         inside = PurePosixPath("/", self.checked.server.folder or "", path)
         for mount in sorted(self.checked.server.mounts, key=lambda mount: -len(mount.inside)):
             if mount.outside and inside.is_relative_to(mount.inside):
-                return os.path.abspath(mount.outside / inside.relative_to(mount.inside))  # noqa: PTH100
+                return os.path.abspath(mount.outside / inside.relative_to(mount.inside))
         note = f"{path} is the container's own path, and no folder of this machine is mounted there"
         notes += [note] * (note not in notes)
         return path
@@ -213,13 +228,28 @@ class Origin:
             raise AdvisorError(f"{self.checked.server.name} spans machines through Ray: only --nnodes is rendered")
         return command
 
+    def _comment(self, settings: str) -> Iterator[str]:
+        """With what the file's own comments say of its model and its workload."""
+        source, checked = self.validation.source, self.checked
+        said = Comments(source, self.validation.config.servers).settings(checked.server)
+        keys = ["engine", "context", "concurrency"]
+        keys += ["model", "weights"] * ("model=" not in settings and not self.placement.model_path)
+        yield from filter(None, [settings])
+        for key, text in ((key, said[key].text) for key in keys if key in said):
+            is_beside = key == "model" and os.path.exists(path := source.folder.absolute() / text)
+            if (value := str(path) if is_beside else text).isprintable() and "${" not in value:
+                yield f"{key}={self.validation.secrets.scrubbed(value)}"
+
     def _finished(self, service: Service, model: str | None) -> Service:
         checked, source, stored = self.checked, self.validation.source, self.validation.plan
         if model and (not stored or self.placement.model_path):
-            is_file = service.model_is_file and (paths.looks_like_one(model) or os.path.isfile(model))  # noqa: PTH113
+            is_file = service.model_is_file and (paths.looks_like_one(model) or os.path.isfile(model))
             service = replace(service, model=model, model_is_file=is_file, model_is_missing=False)
-        if self.engine.name == "ollama" and not service.model:
-            raise AdvisorError(f"{source.name} names no model for Ollama: say which it serves with --model")
+        elif not stored and not (self.engine.name == "ollama" and checked.model and checked.model.path):
+            service = replace(service, model=None, model_is_missing=False)  # a router, or an Ollama left to its users
+        if not stored:
+            ignored = sorted({one.code for one in checked.silenced if not one.code.startswith(_OF_THE_OLD_FORMAT)})
+            service = replace(service, validate_as=" ".join(self._comment(service.validate_as)), ignored=tuple(ignored))
         if (kind := format_of(source)).module == "modelfile" and not stored:
             lines = (self.validation.secrets.scrubbed(line) for line in kind.reader.after_model(source))
             service = replace(service, modelfile=tuple(lines))

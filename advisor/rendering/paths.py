@@ -1,4 +1,5 @@
 """The words of a launch that name files, and what a container must mount for them."""
+# ruff: noqa: PTH110, PTH112, PTH120  # os.path takes any name, and drops .. without following links
 
 import os
 import re
@@ -57,9 +58,9 @@ def is_written(name: str) -> bool:
 def mounts_for(name: str, inside: str, outside: Path) -> Iterator[Mount]:
     """No more than the server needs: a file alone, unless it has further shards or is still to be written."""
     written = is_written(name)
-    if _SHARD.search(inside) or (written and outside.suffix and not os.path.isdir(outside)):  # noqa: PTH112
-        inside, outside = os.path.dirname(inside), outside.parent  # noqa: PTH120
-    elif not os.path.isdir(outside) and (os.path.exists(outside) or outside.suffix or _HOLDS_KEYS.search(name)):  # noqa: PTH110, PTH112
+    if _SHARD.search(inside) or (written and outside.suffix and not os.path.isdir(outside)):
+        inside, outside = os.path.dirname(inside), outside.parent
+    elif not os.path.isdir(outside) and (os.path.exists(outside) or outside.suffix or _HOLDS_KEYS.search(name)):
         yield Mount(inside, str(outside), "key" if _HOLDS_KEYS.search(name) else "file")
         return
     yield Mount(inside, str(outside), "folder", read_only=not written)

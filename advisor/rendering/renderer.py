@@ -56,9 +56,10 @@ def rendered(
     files = target.write(services) | placer.scripts
     if template:
         files = {template.name.removesuffix(".j2"): render_file(template, servers=services, server=services[0], to=to)}
-    notes = (f"{one.name}: {note}" if placer.several else note for one in services for note in one.notes)
+    common = set.intersection(*(set(one.notes) for one in services))
+    notes = (note if note in common else f"{one.name}: {note}" for one in services for note in one.notes)
     return Rendered(
-        files, tuple(dict.fromkeys(notes)), verdict_of(one for origin in origins for one in origin.answer.findings)
+        files, tuple(dict.fromkeys(notes)), verdict_of(one for service in services for one in service.plan.findings)
     )
 
 
@@ -80,8 +81,10 @@ class _Placer:
     """Gives each service a name and a port of its own, and fits it to the target."""
 
     def __init__(self, to: str, target: Target, folder: Path | None, *, several: bool) -> None:
-        self._to, self._target, self._folder, self.several = to, target, folder, several
+        self._to, self._target, self._folder, self._several = to, target, folder, several
         self._names, self._ports, self._groups = set[str](), set[int](), dict[str, str]()
+        self._last: dict[str, str] = {}
+        """By group."""
         self.scripts: dict[str, str] = {}
         """Those that a unit starts."""
 
@@ -89,8 +92,7 @@ class _Placer:
         server, placement, target = origin.checked.server, origin.placement, self._target
         is_named = not origin.validation.plan and server.name not in (server.launch.program, "Modelfile")
         own = origin.validation.secrets.scrubbed(server.name) if is_named else None
-        prefix = label(own or "").upper().replace("-", "_") + "_" if self.several and own else ""
-        nodes = origin.services(contained=target.is_container, prefix=prefix)
+        nodes = origin.services(contained=target.is_container)
         if len(nodes) > 1 and not target.holds_nodes:
             raise AdvisorError(
                 f"it runs on {len(nodes)} machines, which takes one script a node: use --to sh or systemd"
@@ -103,8 +105,12 @@ class _Placer:
         )
         group = self._groups.setdefault(server.group, name) if server.group else name
         host, port = placement.host or nodes[0].host, self._free_port(placement.port or nodes[0].port)
+        prefix = f"{name.upper().replace('-', '_')}_" * self._several
+        after, self._last[group] = self._last.get(group), name
         for service in nodes:
-            service = replace(service, name=name, group=group, host=host, port=port)
+            # Several servers may be started from one environment, and each has secrets of its own.
+            secrets = tuple(one if one.file else one._replace(supplied_as=prefix + one.name) for one in service.secrets)
+            service = replace(service, name=name, group=group, after=after, host=host, port=port, secrets=secrets)
             service = watched(listening(service, host, port) if serves else service, origin)
             yield self._fitted(self._with_drop_in(service, origin), origin)
 

@@ -14,14 +14,13 @@ _VARIABLES = {("llama.cpp", "API_KEY"): "LLAMA_API_KEY", ("llama.cpp", "HFT"): "
 """Beside an engine's `key_variable`, and HF_TOKEN, those that it reads in place of a flag, which `ps` would show."""
 
 
-def referenced(launch: Launch, secrets: Secrets, prefix: str = "") -> tuple[Launch, tuple[Secret, ...]]:
-    """`prefix` sets apart the variables of servers that are started from one environment."""
+def referenced(launch: Launch, secrets: Secrets) -> tuple[Launch, tuple[Secret, ...]]:
     safe = redacted(launch)
 
     def is_secret(word: Word) -> bool:
         return REDACTED in word.text or secrets.masked(word.text) != word.text
 
-    found = {name: Secret(name, prefix + name) for name, word in safe.env.items() if is_secret(word)}
+    found = {name: Secret(name, name) for name, word in safe.env.items() if is_secret(word)}
     argv, flags = list(safe.argv[:1]), list[tuple[str, int]]()
     follows = False
     for word in safe.argv[1:]:
@@ -37,9 +36,9 @@ def referenced(launch: Launch, secrets: Secrets, prefix: str = "") -> tuple[Laun
             raise AdvisorError(f"{secrets.masked(word.text)} holds a secret, and no flag names it: take the secret out")
         follows = is_secret(word)
     for name, lead in (pair for flag, count in flags for pair in _names(launch.engine, flag, count)):
-        found[name] = Secret(name, prefix + name, lead)
+        found[name] = Secret(name, name, lead)
     if (variable := engine_named(launch.engine).key_variable) and "api_key" in safe.options:
-        found[variable] = Secret(variable, prefix + variable)
+        found[variable] = Secret(variable, variable)
     env = {name: word for name, word in safe.env.items() if name not in found}
     options = {name: word for name, word in safe.options.items() if not is_secret(word)}
     return replace(launch, argv=tuple(argv), env=env, options=options), tuple(found.values())

@@ -100,6 +100,8 @@ def _noted(service: Service, notes: Sequence[str]) -> Service:
 
 
 def _modelfile(service: Service, origin: Origin) -> Service:
+    if not service.model:
+        raise AdvisorError(f"{origin.validation.source.name} names no model to make it from: give --model-path")
     _need_identifiers(service)
     return _noted(service, [f"also give the server the secret {secret.name}" for secret in service.secrets])
 

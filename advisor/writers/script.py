@@ -6,6 +6,7 @@ from collections.abc import Sequence
 from pathlib import PurePosixPath
 
 from gpu_advisor.plan import Plan
+from gpu_advisor.rules.engine import Engine
 from gpu_advisor.rules.engines import engine_named
 from gpu_advisor.writers import preload
 from gpu_advisor.writers.service import Service, services_of, slug
@@ -42,7 +43,7 @@ def script(service: Service) -> str:
     variable = re.sub(r"\W", "_", PurePosixPath(program).name, flags=re.ASCII).upper()
     is_plain = bool(re.fullmatch(r"[\w./+-]+", program, re.ASCII))
     return render(
-        engine.script,
+        engine.script if service.model else Engine.script,
         server=service,
         names_model=bool(naming),
         program_variable=variable,

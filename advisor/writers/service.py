@@ -79,12 +79,16 @@ class Service:
     reasons: tuple[str, ...]
     validate_as: str
     """For a `# gpu-advisor:` comment, what the rendered file would not otherwise tell `validate`."""
+    ignored: tuple[str, ...] = ()
+    """The codes that its file's comments silence."""
     cards: tuple[Card, ...] = ()
     folder: str | None = None
     drop_in: str | None = None
     """The library's absolute path. Without one, a script looks beside itself."""
     group: str = ""
     """Services of one group run together, and not beside those of another."""
+    after: str | None = None
+    """The one of its group that must have taken its memory first."""
     health_path: str | None = None
     startup_s: int = 0
     memory_limit_bytes: int | None = None

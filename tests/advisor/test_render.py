@@ -8,7 +8,7 @@ from gpu_advisor import api
 from gpu_advisor.rendering.targets import TARGETS
 from gpu_advisor.rules import containers, network
 from gpu_advisor.rules.engines import ENGINES, engine_named
-from support.rendering import TINY, check, composed, echo, plan_for, printed, read_back, saved
+from support.rendering import TINY, as_systemd_reads, check, composed, echo, plan_for, printed, read_back, saved
 
 PAIRS = [(engine, to) for to, target in TARGETS.items() for engine in ENGINES if engine not in target.refuses]
 OF_CONTAINERS = {*containers.check.explanations, *network.check.explanations}
@@ -116,6 +116,8 @@ def test_awkward_paths_and_values_reach_the_server_as_typed(gguf, tmp_path, to):
         if to == "sh":
             argv, env = printed([file], LLAMA_SERVER=served)
             assert (argv, env["NOTE"]) == (words[1:], text)
+        if to == "systemd" and text in AWKWARD:
+            assert as_systemd_reads(file)[-len(words) + 1 :] == words[1:]
         if to == "compose":
             (service,) = composed(file).values()
             assert meant(["", *service["command"]], service["environment"]) == meant(words, {"NOTE": text})

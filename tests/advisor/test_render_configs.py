@@ -107,7 +107,8 @@ def test_servers_keep_to_the_company_that_they_were_checked_in(tmp_path):
     assert [service["profiles"] for service in services.values()] == [["a"], ["b"]]
     assert "Conflicts=b.service" in api.render(api.Source("<stdin>", swapped), "systemd").files["a.service"]
     together = swapped + "groups: {all: {swap: false, members: [a, b]}}\n"
-    assert "profiles" not in text_of(together, "compose")
+    first, second = composed(*saved(together, "compose", tmp_path)).values()
+    assert ("profiles" in first, second["depends_on"]["a"]["condition"]) == (False, "service_healthy")
     assert "{swap: false, members: [a, b]}" in text_of(together, "llama-swap")
     assert "/a.gguf" not in text_of(together, "sh", server="b")
     with pytest.raises(api.AdvisorError, match="no server 'c', only a, b"):
@@ -150,6 +151,24 @@ def test_a_modelfile_keeps_its_other_instructions():
     assert text_of(f"{H100}FROM qwen3:8b\n{rest}", "modelfile").endswith(f"FROM qwen3:8b\n{rest}")
 
 
+@pytest.mark.parametrize("to", ["sh", "systemd", "compose", "k8s"])
+def test_an_ollama_that_names_no_model_is_only_served(tmp_path, to):
+    (path,) = saved(f"{H100}docker run --gpus all -e OLLAMA_NUM_PARALLEL=2 ollama/ollama:0.24.0", to, tmp_path)
+    check(to, [path])
+    assert read_back(path)[0].launch.environment["OLLAMA_NUM_PARALLEL"] == "2"
+    assert "Modelfile" not in path.read_text()
+
+
+def test_the_files_comments_still_hold(gguf, tmp_path):
+    (tmp_path / "tiny.gguf").symlink_to(gguf(TINY))
+    (source := tmp_path / "run.sh").write_text(
+        "# gpu-advisor: gpu=H100 model=tiny.gguf ignore unknown-flag\nllama-server -m /a.gguf -c 512 --of-my-fork\n"
+    )
+    for to in ("sh", "systemd", "compose", "k8s", "llama-swap"):
+        (answer,) = api.validate_config(*saved(source, to, tmp_path / to)).servers
+        assert (answer.plan.verdict, "unknown-flag" in [one.code for one in answer.silenced]) == ("ok", True), to
+
+
 def test_a_settings_file_becomes_flags(tmp_path):
     (tmp_path / "a.yaml").write_text("max-model-len: 4096\n")
     (source := tmp_path / "run.sh").write_text(f"{VLLM}vllm serve a/b --config a.yaml\n")
@@ -165,6 +184,7 @@ def test_a_settings_file_becomes_flags(tmp_path):
         ('llama-server -m a.gguf -c "$(cat size)"', "sh", "<stdin>:2: only running the file would tell"),
         ('llama-server -m "$MODEL" -c 512', "compose", "give --model-path"),
         ("source missing.env\nllama-server -m a.gguf", "sh", "not all known"),
+        ("docker run --gpus all -p 8000:8000 me/my-vllm-server", "sh", "only its image knows"),
         ("llama-cli -m a.gguf -c 512", "systemd", "serves nothing on a port"),
         ("A='${b}' llama-server -m a.gguf -c 512", "llama-swap", "for a macro"),
         ("cd $'/a\\nb'\nllama-server -m a.gguf -c 512", "systemd", "no way to write the path"),

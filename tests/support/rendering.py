@@ -1,8 +1,10 @@
 """Short ways to render, to read the result back, and to have each ecosystem check it."""
 
+import codecs
 import functools
 import json
 import os
+import re
 import subprocess
 import sys
 from pathlib import Path
@@ -62,6 +64,17 @@ def composed(path, **variables):
     done = run(command, **variables)
     assert (done.returncode, done.stderr) == (0, "")
     return json.loads(done.stdout.replace("$$", "$"))["services"]
+
+
+def as_systemd_reads(path):
+    """The arguments of ExecStart=, from its dump of the unit, in which a $ is still doubled."""
+    dump = run([program("systemd-analyze"), "verify", "--man=no", path], SYSTEMD_LOG_LEVEL="debug").stdout
+    line = re.search(r"-> ExecStart:\s+Command Line: (.*)", dump.partition(f"-> Unit {path.name}:")[2])[1]
+    words = (
+        re.sub(r"\\([$`\\])", lambda found: found[1].replace("\\", "\\\\"), word.removeprefix('"').removesuffix('"'))
+        for word in re.findall(r'"(?:[^"\\]|\\.)*"|[^ ]+', line)
+    )
+    return [codecs.escape_decode(word.encode())[0].decode().replace("$$", "$") for word in words]
 
 
 def check(to, paths, **variables):
