@@ -35,7 +35,9 @@ def contained(service: Service, origin: Origin, *, in_pod: bool) -> Service:
     offer = offered(engine=service.engine, backend=backend, arch=cards[0].gpu.arch)
     image = _image(origin, offer, backend)
     maker = builds.native_backend(cards[0])
-    env = dict(service.env)
+    lost = [] if container_of(origin.checked.launch) else [name for name in paths.SEARCH_PATHS if name in service.env]
+    service = replace(service, notes=(*service.notes, *(f"{name} is left to the image" for name in lost)))
+    env = {name: value for name, value in service.env.items() if name not in lost}
     if in_pod or maker == "cuda":  # AMD's device files show every card, so there the variable still chooses
         env = {name: shown if name.endswith("_VISIBLE_DEVICES") else value for name, value in env.items()}
     port = int(origin.listener.port.text) if origin.listener and container_of(origin.checked.launch) else 0
@@ -138,6 +140,8 @@ def _mounts(service: Service, origin: Origin, folder: str, offer: Offer) -> Iter
             mount = Mount(old.inside, outside, "file" if os.path.isfile(outside or "") else "folder", not is_written)
             mounts.append(mount if outside else mount._replace(kind="cache"))
     paths.mapped(service.argv, service.env, service.model, note)
+    for companion in origin.engine.companions_of(service.plan.launch.launch()).values():  # one may be inside JSON
+        note("", companion)
     if service.engine == "ollama" and service.model and service.model_is_file:
         note("", service.model)
     yield from mounts

@@ -35,8 +35,6 @@ LOOPBACK = "127.0.0.1"
 _SETTINGS_FILES = ("--config", "--models-preset", "--models-dir", "--models-max")
 """What these hold is in `configured`, and becomes flags."""
 _HEAD_FLAGS = ("--master-addr", "--dist-init-addr")
-_SEARCH_PATHS = ("PATH", "LD_LIBRARY_PATH", "PYTHONPATH")
-"""A script extends its caller's, which no other format could repeat."""
 _OF_THE_OLD_FORMAT = ("open-to-network", "startup-too-short", "shared-memory", "container-", "port-", "bound-to-")
 
 
@@ -123,8 +121,9 @@ class Origin:
         return replace(launch, argv=argv, env=env, configured=())
 
     def _known(self, launch: Launch) -> Launch:
+        """A search path that extends the caller's is left out, since no other format could repeat that."""
         model = model_word(launch) if self.placement.model_path else None
-        env = {name: word for name, word in launch.env.items() if word.known or name not in _SEARCH_PATHS}
+        env = {name: word for name, word in launch.env.items() if word.known or name not in paths.SEARCH_PATHS}
         for word in (*launch.argv, *env.values(), *launch.options.values()):
             place = f"{word.span.file}:{word.span.line}" if word.span else self.validation.source.name
             if not word.known and not (model and model.span == word.span):
@@ -135,7 +134,7 @@ class Origin:
         return replace(launch, env=env)
 
     def _notes(self, launch: Launch) -> Iterator[str]:
-        for name in (name for name in _SEARCH_PATHS if name in launch.env and not launch.env[name].known):
+        for name in (name for name in paths.SEARCH_PATHS if name in launch.env and not launch.env[name].known):
             if not (name == "LD_LIBRARY_PATH" and preload.preloads(launch.environment)):
                 yield f"{name} is left out, since only running {self.validation.source.name} would tell it"
         if not self.validation.plan and (launch.enclosure or format_of(self.validation.source).module == "shell"):

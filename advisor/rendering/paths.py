@@ -11,12 +11,13 @@ from gpu_advisor.writers.service import Mount
 Found = Callable[[str, str], str]
 """Given a flag or a variable, and a path that it has, what to write instead."""
 
+SEARCH_PATHS = ("PATH", "LD_LIBRARY_PATH", "PYTHONPATH")
 _TAKES_A_PATH = re.compile(
     r"(file|path|dir|model|draft|mmproj|lora|lora.scaled|vector|template|tokenizer|config|cache|home|root|models"
     r"|cert|certs|^-m[dm]?)$",
     re.IGNORECASE,
 )
-_TAKES_NO_FILE = re.compile(r"PATH$(?<![a-zA-Z_-]PATH)|^LD_|PYTHONPATH|^(CUDA|ROCM|HIP)_(HOME|PATH)$|root.path|name$")
+_TAKES_NO_FILE = re.compile(r"(root.path|name|alias|^-a|hf.file|HF_FILE|^-hff|^(CUDA|ROCM|HIP)_(HOME|PATH))$")
 _IS_WRITTEN = re.compile(r"log|save|cache|download|home|dump|output|OLLAMA_MODELS", re.IGNORECASE)
 _HOLDS_KEYS = re.compile(r"key.?file", re.IGNORECASE)
 _SHARD = re.compile(r"-\d{5}-of-\d{5}\.gguf$")
@@ -28,7 +29,7 @@ def mapped(
     """With each path passed through `found`. The model may be one with no flag, and a LoRA is NAME=PATH."""
 
     def each(name: str, value: str) -> str:
-        if not value or _TAKES_NO_FILE.search(name):
+        if not value or "://" in value or name in SEARCH_PATHS or _TAKES_NO_FILE.search(name):
             return value
         if re.fullmatch(r"--lora.(modules|paths)", name) and (named := re.fullmatch(r"([\w.-]+=)(.+)", value, re.S)):
             return named[1] + found(name, named[2])

@@ -146,6 +146,22 @@ def test_a_container_gets_every_shard_and_what_a_snapshots_links_point_at(tmp_pa
     assert mounts == {str(snapshot): True, str(tmp_path / "repo/blobs"): True, "/var/log/llm": False, "/k": True}
 
 
+@pytest.mark.parametrize(
+    ("command", "mounted"),
+    [
+        (f"{H100}LD_LIBRARY_PATH=/opt/lib llama-server -hf a/b --hf-file c.gguf --alias d.gguf -c 512", []),
+        (
+            VLLM + """vllm serve /m/a --speculative-config '{"model": "/m/b", "num_speculative_tokens": 2}'""",
+            ["/m/a", "/m/b"],
+        ),
+    ],
+)
+def test_only_what_names_a_file_is_mounted(tmp_path, command, mounted):
+    (service,) = composed(*saved(command, "compose", tmp_path)).values()
+    assert [one["source"] for one in service["volumes"] if one["type"] == "bind"] == mounted
+    assert "environment" not in service
+
+
 def test_a_modelfile_keeps_its_other_instructions():
     rest = 'SYSTEM """Be\nbrief."""\nPARAMETER stop a\nPARAMETER stop b\nPARAMETER num_ctx 4096\n'
     assert text_of(f"{H100}FROM qwen3:8b\n{rest}", "modelfile").endswith(f"FROM qwen3:8b\n{rest}")
