@@ -25,7 +25,7 @@ typedef ulong u64;
 #define GROUPS_X ((int)get_num_groups(0))
 #define GROUPS_Y ((int)get_num_groups(1))
 #define GROUPS_Z ((int)get_num_groups(2))
-#define SYNC() barrier(CLK_LOCAL_MEM_FENCE)
+#define SYNC() barrier(CLK_LOCAL_MEM_FENCE | CLK_GLOBAL_MEM_FENCE)  // both, as __syncthreads orders both
 #define fmaxf fmax
 #define fminf fmin
 #define fmaf fma
