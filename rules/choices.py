@@ -15,7 +15,7 @@ from gpu_advisor.rules import hardware, leapquant
 from gpu_advisor.rules.assessment import Choice, RunnerUp
 from gpu_advisor.rules.engine import Decision, Engine, Option, halves
 from gpu_advisor.rules.model import Model
-from gpu_advisor.rules.search import CLEARLY_FASTER, Outcome, assessed, weighed
+from gpu_advisor.rules.search import CLEARLY_FASTER, Outcome, assessed, may_win_on_speed, weighed
 from gpu_advisor.rules.workload import Load
 
 CHOICE_NAMES = {
@@ -163,7 +163,9 @@ def _comparison(engine: Engine[Any], outcome: Outcome, option: Option) -> str:
         return f"would hold only {held} of the {load.concurrency} requests at once, and decode {pace}"
     why = f"would decode {pace}, on {engine.attention(option.server, load)}"
     if change >= 0.005 and engine.kv_types.index(option.kv_type) > engine.kv_types.index(outcome.chosen.kv_type):
-        if option.seconds * CLEARLY_FASTER < outcome.chosen.seconds:
+        if not may_win_on_speed(engine, option, outcome.chosen):
+            why += ", but speed alone is not worth so lossy a cache"
+        elif option.seconds * CLEARLY_FASTER < outcome.chosen.seconds:
             why += ", but it is chosen for speed only at a --context or --depth that was asked for"
         else:
             why += f", but the whole workload gains less than the {CLEARLY_FASTER - 1:.0%} that a lossier cache must"

@@ -222,12 +222,6 @@ class Layer(Record):
     lookup_state: NonNegativeInt = 0
     """Elements of history that the convolution over n-gram embeddings keeps for each sequence."""
 
-    def share_read(self, tensor: Tensor, tokens: int = 1) -> float:
-        """How much of a tensor a step over so many tokens reads, if they choose their experts independently."""
-        if not self.experts or tensor.role != "expert":
-            return 1.0
-        return 1 - (1 - self.experts.used / self.experts.count) ** tokens
-
 
 class Vision(Record):
     """The encoders for images and sound, with their projection into the language model."""

@@ -62,7 +62,7 @@ def search(engine: Engine[Any], goal: Goal, workload: Workload, *, thrifty: bool
         # Speed at the full depth of a context that nobody asked for is no reason to lose accuracy.
         serves_all = passing[0].assessment.memory.holds(goal.load) == goal.load.concurrency
         settled = serves_all and not goal.context_asked and workload.depth is None
-        return Outcome(goal, passing[0] if settled else _least_lossy(passing), options)
+        return Outcome(goal, passing[0] if settled else _least_lossy(engine, passing), options)
     nearest = max(options, key=_room)
     lossless = None if nearest.refusals else best(engine, goal, engine.kv_types[0], offloads=True)
     offloaded = _offloaded(engine, goal, workload, lossless) if lossless else None
@@ -84,7 +84,7 @@ def _offloaded(engine: Engine[Any], goal: Goal, workload: Workload, lossless: Op
     lossy = (best(engine, goal, kv_type, offloads=True) for kv_type in engine.kv_types[1:] if matters)
     options = (lossless, *filter(None, lossy))
     usable = [option for option in options if _is_usable(goal, option)]
-    return Outcome(goal, _least_lossy(usable), options) if usable else None
+    return Outcome(goal, _least_lossy(engine, usable), options) if usable else None
 
 
 def assessed(goal: Goal, kv_type: str, launch: Launch, *, offloads: bool = False) -> Option:
@@ -158,12 +158,18 @@ def _for_each_type(engine: Engine[Any], goal: Goal, *, thrifty: bool) -> Iterato
             return
 
 
-def _least_lossy(passing: Iterable[Option]) -> Option:
+def _least_lossy(engine: Engine[Any], passing: Iterable[Option]) -> Option:
     chosen, *lossier = passing
     for option in lossier:
-        if option.seconds * CLEARLY_FASTER < chosen.seconds:
+        if option.seconds * CLEARLY_FASTER < chosen.seconds and may_win_on_speed(engine, option, chosen):
             chosen = option
     return chosen
+
+
+def may_win_on_speed(engine: Engine[Any], option: Option, other: Option) -> bool:
+    """A faster kernel is worth the least lossy type. A lossier one must also hold more requests, or more weights."""
+    ours, theirs = (one.assessment.memory.holds(one.assessment.workload) for one in (option, other))
+    return option.kv_type in engine.kv_types[:2] or option.offloads or ours > theirs
 
 
 def _is_usable(goal: Goal, option: Option) -> bool:

@@ -102,7 +102,7 @@ def _speed(plan: Plan) -> Iterator[str]:
         rates = f"{both.with_tokens_per_s:,.1f} tokens/s with it, {both.without_tokens_per_s:,.1f} without"
         yield labelled("Drop-in", f"{rates} ({both.basis}); {'in use' if both.in_use else '--accelerate uses it'}")
     prompt = f"{speed.prefill_tokens_per_s:,.0f} tokens/s, so {speed.first_token_s:.2f} s for {load.prompt:,} tokens"
-    yield labelled("Prompt", f"{prompt} ({speed.basis})")
+    yield labelled("Prompt", f"{prompt} ({speed.uncorrected_basis})")
 
 
 def _chosen(plan: Plan, choices: Choices) -> Iterator[str]:

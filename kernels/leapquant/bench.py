@@ -75,7 +75,7 @@ def measure(
     layouts = [(window, shape.rank) for window in windows]
     usual, slow = (drifts(runtime, layouts, steps, slow=slow) for slow in (False, True))
     timed = compare(runtime, shape, windows)
-    if not max(timed.error, *(drift.output for drift in usual)) < _MOST_DRIFT:
+    if not all(error < _MOST_DRIFT for error in (timed.error, *(drift.output for drift in usual))):
         raise GpuError(f"the LeapQuant kernels are wrong on this card for {shape}")
     trials = (WindowTrial(w, *timed.windows[w], *pair) for w, *pair in zip(windows, usual, slow, strict=True))
     return Measurement(shape, timed.exact.seconds, tuple(trials))

@@ -15,7 +15,7 @@ DEVICE void multiply_state(LOCAL float* exchange_room, LOCAL StepRoom* room, GLO
 #if ON_TENSOR_CORES
       asm volatile("cp.async.cg.shared.global [%0],[%1],16;" ::"r"((u32)__cvta_generic_to_shared(room->updates + i * SIZE + THREAD)), "l"(from));
 #else
-      updates[i] = *from;
+      updates[i].x = from->x, updates[i].y = from->y, updates[i].z = from->z, updates[i].w = from->w;  // HIP would spill a copy of the whole
 #endif
     }
   const float decay = THREAD >= RANK && THREAD < terms ? AT(const float, blob, RECORD_DECAYS)[THREAD - RANK] : 0.f;

@@ -5,7 +5,6 @@ from dataclasses import replace
 from typing import Literal, NamedTuple
 
 from gpu_advisor.kernels.gpu import Gpu
-from gpu_advisor.kernels.sizes import power_of_two_above
 from gpu_advisor.rules.launch import EngineBackend
 from gpu_advisor.rules.llama_cpp.blocks import is_quantised
 from gpu_advisor.rules.llama_cpp.server import Server
@@ -35,7 +34,6 @@ class Kernel(NamedTuple):
     kind: Kind
     converts: bool
     """It first writes the whole cache out again as f16."""
-    heads_per_pass: int
 
 
 def is_supported(
@@ -79,10 +77,8 @@ def pick(gpu: Gpu, traits: Traits, call: Call) -> Kernel:
     packed = min(group & -group, {192: 16, 320: 32, 576: 16}.get(call.shape.key_size, 8))
     kind = _kind(gpu, traits, call, packed)
     if kind == "vector":
-        return Kernel(kind, call.k_type != call.v_type or call.k_type not in _VECTOR_TYPES, 1)
-    if kind == "mma" and gpu.family in ("turing", "ada", "cdna"):
-        packed = max(packed, min(8, power_of_two_above(group)))
-    return Kernel(kind, (call.k_type, call.v_type) != ("f16", "f16"), packed)
+        return Kernel(kind, call.k_type != call.v_type or call.k_type not in _VECTOR_TYPES)
+    return Kernel(kind, (call.k_type, call.v_type) != ("f16", "f16"))
 
 
 def _kind(gpu: Gpu, traits: Traits, call: Call, packed: int) -> Kind:

@@ -8,6 +8,7 @@ from gpu_advisor.rules.assessment import Speed
 from gpu_advisor.rules.llama_cpp import attention, costs, drop_in
 from gpu_advisor.rules.llama_cpp.attention import Call, Kernel
 from gpu_advisor.rules.llama_cpp.blocks import Block, is_quantised
+from gpu_advisor.rules.llama_cpp.flags import BENCH
 from gpu_advisor.rules.llama_cpp.server import CELL_MULTIPLE, Group, Place, Server
 from gpu_advisor.rules.model import Attention
 from gpu_advisor.rules.workload import Load
@@ -27,6 +28,8 @@ _VULKAN_STEP_SECONDS = 0.8e-3
 """To record a step's commands, submit them and wait for the fence."""
 _DRAFT_SECONDS = 2e-3
 """For each pass of a step that drafts: the host samples between them, and no graph is replayed."""
+_MASK_CELL_SECONDS, _LOGIT_SECONDS = 4e-9, 4.5e-9
+"""The card waits while the host writes a step's mask, and while it picks each token from the whole vocabulary."""
 _HOP_SECONDS = 40e-6
 """To wait for one device, and hand the activations to the next or to the host."""
 _HOST_ATTENTION_SECONDS = 400e-6
@@ -44,9 +47,12 @@ def speed(server: Server, load: Load) -> Speed:
     trunk = _Pass(server)
     drafter = _Pass(server, drafts=True) if server.mtp else _Pass(server.drafter) if server.drafter else None
     tokens_per_step = load.model_copy(update={"speculative": server.drafted}).tokens_per_step
+    cells = load.depth if server.model.attention else 0
+    logits = 0 if server.settings.program == BENCH else server.model.vocabulary
 
     def step_seconds(requests: int) -> float:
         seconds = sum(trunk.stages(requests, 1 + server.drafted, load.depth))
+        seconds += requests * (cells * _MASK_CELL_SECONDS + tokens_per_step * logits * _LOGIT_SECONDS)
         if drafter and server.drafted:
             seconds += server.drafted * (sum(drafter.stages(requests, 1, load.depth)) + _DRAFT_SECONDS) + _DRAFT_SECONDS
         return seconds + (_VULKAN_STEP_SECONDS if server.backend == "vulkan" else 0)
@@ -122,7 +128,7 @@ def _call(server: Server, shape: Attention, types: tuple[str, str], requests: in
 
 def _kernel(server: Server, place: int, call: Call) -> Kernel:
     if server.backend == "vulkan":
-        return Kernel("shader", False, call.shape.group)
+        return Kernel("shader", False)
     gpu = server.devices[place].gpu
     return attention.pick(attention.compiled(gpu, server.backend, server.targets) or gpu, server.traits, call)
 

@@ -3,6 +3,7 @@
 from gpu_advisor.kernels.sizes import GIB
 from gpu_advisor.rules.assessment import DeviceMemory, Memory
 from gpu_advisor.rules.paged.server import AnyServer, Setup
+from gpu_advisor.rules.verifying.corrections import SOURCE
 from gpu_advisor.rules.workload import Load, Workload
 
 _FRONT_END_BYTES, _WORKER_BYTES = 2 * GIB, 2 * GIB
@@ -27,7 +28,7 @@ def memory(server: AnyServer) -> Memory:
             error_bytes=budget.error,
             available_bytes=device.vram.free_bytes,
             available_basis=device.vram.basis,
-            overhead_basis="assumed",
+            overhead_basis="measured" if device.context and device.context.source == SOURCE else "assumed",
         )
         for (device, node, stage), budget in zip(setup.ranks, server.budgets, strict=True)
     )

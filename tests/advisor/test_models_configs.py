@@ -81,7 +81,8 @@ def test_every_real_config_is_sized_for_both_kinds_of_engine():
 def test_a_config_gives_the_published_number_of_parameters(name, billions, active):
     model = real(name)
     total = sum(tensor.elements for tensor in model.tensors(drafts=False))
-    idle = sum(t.elements * (1 - one.share_read(t)) for one in model.layers if not one.drafts for t in one.tensors)
+    experts = [(t, one.experts) for one in model.layers if not one.drafts for t in one.tensors if t.role == "expert"]
+    idle = sum(tensor.elements * (1 - those.used / those.count) for tensor, those in experts)
     encoders = model.vision.bytes / 2 if model.vision else 0
     for ours, published in ((total + encoders, billions), (total - idle, active)):
         if published:

@@ -33,7 +33,8 @@ def test_the_cache_type_is_chosen_for_the_kernel_in_use():
     assert (stock.choices.kv_dtype.value, stock.choices.split_factor.applied_by) == ("f16", "emitted-only")
     assert "LD_PRELOAD" not in stock.launch.env
     assert stock.drop_in.without_tokens_per_s == stock.speed.decode_tokens_per_s < stock.drop_in.with_tokens_per_s
-    assert fast.choices.kv_dtype.value.startswith("q")
+    assert fast.choices.kv_dtype.value == "q8_0"
+    assert "not worth so lossy" in fast.choices.kv_dtype.runners_up[-1].why
     assert fast.launch.env["LD_PRELOAD"] == "libgpu-advisor.so"
     assert fast.choices.split_factor.applied_by == "drop-in"
     assert fast.drop_in.with_tokens_per_s == fast.speed.decode_tokens_per_s > 2 * fast.drop_in.without_tokens_per_s

@@ -8,7 +8,7 @@ from gpu_advisor.rules.llama_cpp.attention import Call, pick
 from gpu_advisor.rules.llama_cpp.versions import NEWEST
 from gpu_advisor.rules.model import Attention
 from support import target
-from support.advice import HYBRID_27B, validate
+from support.advice import HYBRID_27B, validate, validate_command
 
 
 def decode_rate(model, kind, depth, **where):
@@ -20,19 +20,19 @@ def decode_rate(model, kind, depth, **where):
 @pytest.mark.parametrize(
     ("arch", "group", "size", "kind", "queries", "expected"),
     [
-        ("sm_60", 6, 256, "q8_0", 2, ("vector", False, 1)),
-        ("sm_60", 6, 256, "q8_0", 3, ("tile", True, 2)),
-        ("sm_60", 6, 256, "f16", 1, ("tile", False, 2)),
-        ("sm_60", 1, 128, "f16", 1, ("vector", False, 1)),
-        ("sm_70", 4, 128, "q8_0", 1, ("tile", True, 4)),
-        ("sm_86", 4, 128, "f16", 1, ("mma", False, 4)),
-        ("sm_86", 4, 128, "q4_0", 2, ("mma", True, 4)),
-        ("sm_90", 4, 128, "f16", 1, ("vector", False, 1)),
-        ("sm_90", 6, 256, "f16", 1, ("mma", False, 8)),
-        ("sm_90", 4, 128, "q5_0", 1, ("vector", True, 1)),
-        ("sm_90", 4, 96, "q8_0", 1, ("mma", True, 4)),
-        ("gfx1201", 4, 128, "f16", 3, ("mma", False, 4)),
-        ("gfx942", 4, 128, "f16", 3, ("tile", False, 4)),
+        ("sm_60", 6, 256, "q8_0", 2, ("vector", False)),
+        ("sm_60", 6, 256, "q8_0", 3, ("tile", True)),
+        ("sm_60", 6, 256, "f16", 1, ("tile", False)),
+        ("sm_60", 1, 128, "f16", 1, ("vector", False)),
+        ("sm_70", 4, 128, "q8_0", 1, ("tile", True)),
+        ("sm_86", 4, 128, "f16", 1, ("mma", False)),
+        ("sm_86", 4, 128, "q4_0", 2, ("mma", True)),
+        ("sm_90", 4, 128, "f16", 1, ("vector", False)),
+        ("sm_90", 6, 256, "f16", 1, ("mma", False)),
+        ("sm_90", 4, 128, "q5_0", 1, ("vector", True)),
+        ("sm_90", 4, 96, "q8_0", 1, ("mma", True)),
+        ("gfx1201", 4, 128, "f16", 3, ("mma", False)),
+        ("gfx942", 4, 128, "f16", 3, ("tile", False)),
     ],
 )
 def test_the_kernel_is_the_one_that_llama_cpp_picks(arch, group, size, kind, queries, expected):
@@ -41,19 +41,32 @@ def test_the_kernel_is_the_one_that_llama_cpp_picks(arch, group, size, kind, que
 
 
 @pytest.mark.parametrize(
-    ("model", "depth", "measured"),
+    ("model", "depth", "variables", "measured"),
     [  # llama-bench's tokens/s on an H100, for f16, q8_0 and q4_0
-        ("llama", 0, (327.0, 291.0, 292.3)),
-        ("llama", 32768, (194.0, 132.8, 131.7)),
-        ("llama", 122880, (91.5, 54.0, 52.2)),
-        (HYBRID_27B, 0, (95.3, 93.0, 93.0)),
-        (HYBRID_27B, 75008, (81.3, 61.8, 55.5)),
+        ("llama", 0, "", (327.0, 291.0, 292.3)),
+        ("llama", 32768, "", (194.0, 132.8, 131.7)),
+        ("llama", 122880, "", (91.5, 54.0, 52.2)),
+        ("llama", 122880, "LD_PRELOAD=libgpu-advisor.so", (113.4, 145.5, 181.7)),
+        (HYBRID_27B, 0, "", (95.3, 93.0, 93.0)),
+        (HYBRID_27B, 75008, "", (81.3, 61.8, 55.5)),
+        (HYBRID_27B, 75008, "LD_PRELOAD=libgpu-advisor.so", (83.0, 86.3)),
     ],
 )
-def test_decode_speed_on_an_h100(gguf, model, depth, measured):
-    predicted = [decode_rate(gguf(model), kind, depth) for kind in ("f16", "q8_0", "q4_0")]
-    assert predicted == pytest.approx(measured, rel=0.15)
+def test_decode_speed_on_an_h100(gguf, model, depth, variables, measured):
+    command = f"{variables} llama-bench -fa 1 -p 0 -n 128 -d {depth} -ctk {{0}} -ctv {{0}}"
+    plans = (validate_command(command.format(kind), gguf(model), "H100") for kind in ("f16", "q8_0", "q4_0"))
+    predicted = [plan.speed.decode_tokens_per_s for plan in plans][: len(measured)]
+    assert predicted == pytest.approx(measured, rel=0.1)
     assert predicted[0] / predicted[1] == pytest.approx(measured[0] / measured[1], rel=0.10)
+
+
+@pytest.mark.parametrize(
+    ("model", "slots", "depth", "measured"),
+    [("llama", 1, 4038, 263.0), ("llama", 4, 8105, 501.8), ("llama", 1, 131007, 84.0), (HYBRID_27B, 1, 16318, 84.9)],
+)
+def test_a_server_also_pays_for_sampling(gguf, model, slots, depth, measured):
+    plan = validate(f"-c 131072 -np {slots} -no-kvu", gguf(model), depth=depth)
+    assert plan.speed.decode_tokens_per_s == pytest.approx(measured, rel=0.1)
 
 
 def test_the_advice_comes_from_the_rates_and_not_from_the_name(tmp_path):
