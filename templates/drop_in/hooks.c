@@ -140,11 +140,11 @@ void flash_attention(const Context* context, const Tensor* node) {
 
 EXPORT void end_context(const Context* context) __asm__(STOCK_DESTRUCTOR);
 void end_context(const Context* context) {
-  void (*stock)(const Context*) = stock_for(__builtin_return_address(0), STOCK_DESTRUCTOR);
+  // The engine's goes first: it waits until no thread is capturing a graph, which freeing memory would break.
+  ((void (*)(const Context*))stock_for(__builtin_return_address(0), STOCK_DESTRUCTOR))(context);
   pthread_mutex_lock(&lock);
   forget(context);
   pthread_mutex_unlock(&lock);
-  stock(context);
 }
 
 // The back ends are loaded by now and the model is not, so the self-test has the card to itself.
