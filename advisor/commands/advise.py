@@ -102,6 +102,8 @@ def recommend(
         offload=offload,
         progress=progress,
     )
+    if out and plan.drop_in and plan.drop_in.in_use:
+        progress("compiling the drop-in")
     written = api.write_plan(plan, out, force=force) if out and plan.verdict != "fails" else []
     print(plan.summary_json() if common.json else plan_text(plan, verbose=common.verbose))
     if out and written:

@@ -8,7 +8,7 @@ from gpu_advisor.fixing.sizing import Sizing
 from gpu_advisor.fixing.trial import Fault, State, Trials
 from gpu_advisor.readers.configs.source import Source
 from gpu_advisor.rules.assessment import Finding
-from gpu_advisor.rules.fixing.priorities import bears_on_size, is_sizing, may_be_resized, remedies_for
+from gpu_advisor.rules.fixing.priorities import awaits_a_value, bears_on_size, is_sizing, may_be_resized, remedies_for
 from gpu_advisor.validation.outcome import Validation
 
 _MOST_STEPS = 40
@@ -79,6 +79,8 @@ class Fixer:
     def _remedied(self, state: State, fault: Fault) -> Iterator[State]:
         """The states in which the finding is gone, the preferred first."""
         checked = state.servers[fault.place]
+        if awaits_a_value(checked.findings):
+            return
         if is_sizing(fault.finding) and (trial := self._sizing.resized(state, fault)):
             yield trial
         for remedy in remedies_for(fault.finding, checked.launch, subject_of(checked)):

@@ -62,6 +62,12 @@ def worth_fixing(findings: Sequence[Finding]) -> list[Finding]:
     return sorted(serious, key=lambda one: (one.severity != "error", one.code not in _FIRST, is_sizing(one)))
 
 
+def awaits_a_value(findings: Sequence[Finding]) -> bool:
+    """A refused `${X}` is a template's. The rest cannot be judged until its user has filled it in."""
+    unexpanded = {one.span for one in findings if one.code == "no-shell" and one.span}
+    return any(one.code == "invalid-value" and one.span in unexpanded for one in findings)
+
+
 def remedies_for(finding: Finding, launch: Launch, subject: Subject | None) -> Iterator[Remedy]:
     """Its own; and for a flag that is refused, to do without it."""
     yield from (_without_defaults(each, subject) if subject else each for each in finding.remedies)

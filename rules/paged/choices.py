@@ -36,7 +36,8 @@ def _split_factor(decision: Decision[AnyServer]) -> Choice | None:
     else:
         rival = RunnerUp(value=splits, why="too few once some requests have ended")
     why = (
-        f"{splits} parts fill the {setup.gpu.compute_units} compute units (not timed on this card); "
+        f"with every request running, {splits} would fill the {setup.gpu.compute_units} compute units "
+        "(not timed on this card); "
         f"{setup.kernels[shape].backend} chooses at run time, up to {knob.name}"
     )
     return Choice(value=ceiling, why=why, applied_by="flag", runners_up=(rival,) * (rival.value != ceiling))

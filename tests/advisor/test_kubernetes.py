@@ -3,6 +3,7 @@ import json
 import pytest
 import yaml
 
+from gpu_advisor import api
 from gpu_advisor.kernels.errors import AdvisorError
 from gpu_advisor.rules.changes import RemoveFlag, SetEnclosure, SetFlag, SetVariable
 from support.files import Files
@@ -107,3 +108,27 @@ def test_a_service_named_vllm_sets_its_port_variable(tmp_path):
 def test_a_helm_template_says_what_it_is(tmp_path):
     with pytest.raises(AdvisorError, match="helm template"):
         Files(tmp_path, {"a.yaml": "{{- if .Values.on }}\napiVersion: v1\nkind: Pod\n{{- end }}\n"})
+
+
+TEMPLATE = """
+apiVersion: v1
+kind: Pod
+spec:
+  containers:
+  - name: c
+    image: vllm/vllm-openai
+    args: [a, --tensor-parallel-size, "${TP}", --max-model-len, "8192"]
+    env:
+    - {name: HF_TOKEN, valueFrom: {secretKeyRef: {name: hub, key: token}}}
+    resources: {limits: {nvidia.com/gpu: 2}}
+"""
+ON_TWO_CARDS = {"machine": api.Machine(gpu="2x H100"), "model": api.read_model("llama-3.1-8b")}
+
+
+def test_the_name_of_a_variable_from_a_secret_is_no_secret():
+    (server,) = api.validate_config(api.Source("pod.yaml", TEMPLATE), **ON_TWO_CARDS).servers
+    assert server.plan.launch.env == {"HF_TOKEN": "[secret]"}
+
+
+def test_a_templates_placeholder_is_left_to_its_user():
+    assert not api.fix(api.Source("pod.yaml", TEMPLATE), **ON_TWO_CARDS).steps

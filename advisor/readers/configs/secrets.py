@@ -132,7 +132,7 @@ class Secrets:
                 start, end = source.offsets(word.span)
                 start = at if word.text and (at := source.text.find(word.text, start, end)) >= 0 else start
                 end = start + len(word.text) if source.text.startswith(word.text, start) else end
-                if word.known or not _REFERENCE.fullmatch(source.text[start:end].strip("\"'")):
+                if word.known or not any(map(_REFERENCE.fullmatch, (word.text, source.text[start:end].strip("\"'")))):
                     places.append((source, start, end))
         return places
 
