@@ -60,7 +60,7 @@ class Request:
         )
         backend = said("engine-backend", lambda text: Build.model_validate({"backend": text.lower()}).backend)
         return Request(
-            workload=over(workload, self.workload),
+            workload=_as_deep_as_asked(over(workload, self.workload)),
             machine=machine,
             model=self.model or said("model", beside),
             weights=self.weights or (() if self.model else said("weights", _weights) or ()),
@@ -84,6 +84,13 @@ def over(defaults: Settings, given: Settings) -> Settings:
     return defaults.model_copy(
         update={name: value for name, value in given if name in given.model_fields_set and value is not None}
     )
+
+
+def _as_deep_as_asked(workload: Workload) -> Workload:
+    """With a prompt and no context, a request ends with its answer, however much more the server would allow."""
+    if workload.prompt and workload.context is None and workload.depth is None:
+        return workload.model_copy(update={"depth": workload.least_context})
+    return workload
 
 
 def _known_cards(text: str) -> str:
