@@ -16,7 +16,7 @@ from gpu_advisor.readers.configs.comments import Comments
 from gpu_advisor.readers.configs.paths import on_this_machine
 from gpu_advisor.rendering import paths, words
 from gpu_advisor.rendering.options import Placement
-from gpu_advisor.rendering.secrets import referenced
+from gpu_advisor.rendering.secrets import referenced, takes_a_key_if_given, with_key
 from gpu_advisor.rules import builds
 from gpu_advisor.rules.assessment import verdict_of
 from gpu_advisor.rules.containers import container_of
@@ -66,10 +66,12 @@ class Origin:
         own = "" if container_of(self.checked.launch) else self.checked.server.folder or ""
         return Path(os.path.normpath(self.validation.source.folder.absolute() / os.path.expanduser(own)))
 
-    def services(self, *, contained: bool) -> list[Service]:
+    def services(self, *, contained: bool, proxied: bool) -> list[Service]:
         """One for each node. Its paths are this machine's, unless it goes from one container to another."""
         self._refuse_unread()
-        launch, secrets = referenced(self._whole(), self.validation.secrets)
+        gains_key = self._lacks_its_key(proxied=proxied)
+        whole = self._with_key(self._whole()) if gains_key else self._whole()
+        launch, secrets = referenced(whole, self.validation.secrets)
         notes = list(self._notes(launch))
         launch = self._known(launch)
         stays_inside = contained and container_of(launch)
@@ -79,10 +81,10 @@ class Origin:
         command = self._with_nodes(command)
         stored, deployment = self.validation.plan, self._deployment(command)
         findings = tuple(one for one in self.answer.findings if not one.code.startswith(_OF_THE_OLD_FORMAT))
-        if not is_loopback(self.placement.host or deployment.host):
+        is_keyed = gains_key or self.checked.server.proxy_keys or (self.listener and self.listener.keyed)
+        if not (is_keyed or deployment.api_key_file or is_loopback(self.placement.host or deployment.host)):
             findings += tuple(one for one in self.answer.findings if one.code == "open-to-network")
-            is_keyed = deployment.api_key_file or (self.listener and self.listener.keyed)
-            notes += ["the network reaches it, and it asks for no key"] * bool(self.placement.host and not is_keyed)
+            notes += ["the network reaches it, and it asks for no key"]
         kept = {"choices": stored.choices, "drop_in": stored.drop_in} if stored else {}
         plan = self.answer.model_copy(
             update={"launch": command, "findings": findings, "verdict": verdict_of(findings), **kept}
@@ -99,7 +101,11 @@ class Origin:
                 f"{name} is not rendered, since only its image knows its command: write that in the file"
             )
         if unread := next((one for one in self.answer.findings if one.code == "file-not-read"), None):
-            raise AdvisorError(f"{name} is not rendered, since its values are not all known: {unread.message}")
+            place = f"{unread.span.file}:{unread.span.line}" if unread.span else name
+            raise AdvisorError(
+                f"{place}: {unread.message}, and would be lost: name each in the config, "
+                "or add `# gpu-advisor: ignore file-not-read` to render it without them"
+            )
 
     def _whole(self) -> Launch:
         """With a settings file's flags and the variables that it would inherit, and without its image's own."""
@@ -120,6 +126,23 @@ class Origin:
             env.setdefault("OLLAMA_CONTEXT_LENGTH", launch.options["num_ctx"])
         return replace(launch, argv=argv, env=env, configured=())
 
+    def _lacks_its_key(self, *, proxied: bool) -> bool:
+        """One that its proxy asked for, or, if the network reaches it, one that the file takes when it is given one."""
+        if not self.listener or self.listener.keyed or self.validation.plan:
+            return False
+        if self.checked.server.proxy_keys:
+            return not proxied
+        launches = (server.launch for server in self.validation.config.servers)
+        is_open = self.listener.key_setting and not is_loopback(self.placement.host or self._address[0])
+        return bool(is_open) and takes_a_key_if_given(self.validation.source.text, launches)
+
+    def _with_key(self, launch: Launch) -> Launch:
+        if not (self.listener and self.listener.key_setting):
+            raise AdvisorError(
+                f"{self.engine.name} takes no key, so it would lose that of apiKeys: use --to llama-swap"
+            )
+        return with_key(launch)
+
     def _known(self, launch: Launch) -> Launch:
         """A search path that extends the caller's is left out, since no other format could repeat that."""
         model = model_word(launch) if self.placement.model_path else None
@@ -137,6 +160,9 @@ class Origin:
         for name in (name for name in paths.SEARCH_PATHS if name in launch.env and not launch.env[name].known):
             if not (name == "LD_LIBRARY_PATH" and preload.preloads(launch.environment)):
                 yield f"{name} is left out, since only running {self.validation.source.name} would tell it"
+        if around := self.checked.server.surroundings:
+            named = ", ".join(f"`{self.validation.secrets.masked(one)}`" for one in around)
+            yield f"left out, so add what you still need: {named}"
         if not self.validation.plan and (launch.enclosure or format_of(self.validation.source).module == "shell"):
             yield f"only the servers of {self.validation.source.name} are carried over, and nothing that surrounds them"
 
@@ -192,22 +218,25 @@ class Origin:
         return command.model_copy(update={"env": env | chosen})
 
     def _deployment(self, command: Command) -> Deployment:
-        """An address counts as asked for only where the file spells it out: an engine's default does not."""
         given = next(filter(None, (words.value_of(command.argv, flag) for flag in _HEAD_FLAGS)), "node0")
         head = re.sub(r":\d+$", "", given)
         if self.validation.plan and self.validation.plan.deployment:
             return self.validation.plan.deployment.model_copy(update={"head_address": head})
+        host, port = self._address
+        return Deployment(host=host, port=port, head_address=head)
+
+    @property
+    def _address(self) -> tuple[str, int]:
+        """It counts as asked for only where the file spells it out: an engine's default does not."""
         listener, box = self.listener, container_of(self.checked.launch)
         host, port = (listener.host.text if listener.host.span else "", listener.port.text) if listener else ("", "")
         if box and not (box.host_network and box.host_network.value):
             own = (word.text.rsplit(":", 2) for word in box.published if word.text.endswith(f":{port}") and word.known)
             host, outer, _ = next(own, ("", "", ""))
             port = outer or port
-        return Deployment(
-            host=host.strip("[]") or LOOPBACK,
-            port=int(port) if port.isdecimal() and 0 < int(port) < 65536 else self.engine.port,
-            head_address=head,
-        )
+        return host.strip("[]") or LOOPBACK, int(port) if port.isdecimal() and 0 < int(
+            port
+        ) < 65536 else self.engine.port
 
     def _with_nodes(self, command: Command) -> Command:
         for flag in _HEAD_FLAGS:
@@ -259,5 +288,8 @@ class Origin:
         limit = checked.launch.enclosure and checked.launch.enclosure.memory_limit_bytes
         has_folder = checked.server.folder and not container_of(checked.launch)
         return replace(
-            service, memory_limit_bytes=limit.value if limit else None, folder=str(self.folder) if has_folder else None
+            service,
+            proxy_keys=checked.server.proxy_keys,
+            memory_limit_bytes=limit.value if limit else None,
+            folder=str(self.folder) if has_folder else None,
         )

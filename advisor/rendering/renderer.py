@@ -92,7 +92,7 @@ class _Placer:
         server, placement, target = origin.checked.server, origin.placement, self._target
         is_named = not origin.validation.plan and server.name not in (server.launch.program, "Modelfile")
         own = origin.validation.secrets.scrubbed(server.name) if is_named else None
-        nodes = origin.services(contained=target.is_container)
+        nodes = origin.services(contained=target.is_container, proxied=self._to == "llama-swap")
         if len(nodes) > 1 and not target.holds_nodes:
             raise AdvisorError(
                 f"it runs on {len(nodes)} machines, which takes one script a node: use --to sh or systemd"

@@ -1,7 +1,8 @@
 """Takes a launch's secrets out, and leaves a reference for each."""
 
+import itertools
 import re
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from dataclasses import replace
 
 from gpu_advisor.kernels.errors import AdvisorError
@@ -12,6 +13,26 @@ from gpu_advisor.writers.service import Secret
 
 _VARIABLES = {("llama.cpp", "API_KEY"): "LLAMA_API_KEY", ("llama.cpp", "HFT"): "HF_TOKEN"}
 """Beside an engine's `key_variable`, and HF_TOKEN, those that it reads in place of a flag, which `ps` would show."""
+_KEY_FLAG = "--api-key"
+_KEY = re.compile(r"--api[-_]key|\b(LLAMA|VLLM|STRATA)_API_KEY")
+
+
+def takes_a_key_if_given(text: str, launches: Iterable[Launch]) -> bool:
+    """As ${KEY:+--api-key "$KEY"} does: the file speaks of a key, and as it is read, no server has one."""
+    for launch in launches:
+        settings = (f"{name}={word.text}" for name, word in launch.env.items())
+        pairs = (f"{flag} {value}" for flag, value in itertools.pairwise([*launch.words, ""]))
+        if any(re.match(rf"({_KEY.pattern})(-file)?[= ]\S", one) for one in (*settings, *pairs)):
+            return False
+    return bool(_KEY.search(re.sub(r"(?m)(^[ \t]*;|(?<!\S)#).*", "", text)))
+
+
+def with_key(launch: Launch) -> Launch:
+    """An empty one is taken out, since it would beat the variable."""
+    texts = launch.words
+    empty = {at for at, pair in enumerate(itertools.pairwise(texts)) if _KEY.fullmatch(pair[0]) and not pair[1]}
+    argv = (w for at, w in enumerate(launch.argv) if not empty & {at, at - 1} and w.text != f"{_KEY_FLAG}=")
+    return replace(launch, argv=(*argv, Word(_KEY_FLAG), Word(REDACTED)))
 
 
 def referenced(launch: Launch, secrets: Secrets) -> tuple[Launch, tuple[Secret, ...]]:

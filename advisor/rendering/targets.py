@@ -55,7 +55,7 @@ def _unit(service: Service, origin: Origin) -> Service:
 def _swapped(service: Service, _: Origin) -> Service:
     if "${" in (manifests.served_as(service) or ""):
         raise AdvisorError(f"llama-swap would take a part of {service.model!r} for a macro: add --served-model-name")
-    wanted = [secret.supplied_as for secret in service.secrets if not secret.file]
+    wanted = [*service.proxy_variables, *(secret.supplied_as for secret in service.secrets if not secret.file)]
     notes = [f"set {', '.join(wanted)} in llama-swap's environment"] * bool(wanted)
     return _noted(_preloading(listening(service, LOOPBACK, None)), notes)
 

@@ -66,6 +66,8 @@ class Service:
     argv: tuple[str, ...]
     env: Mapping[str, str]
     secrets: tuple[Secret, ...] = ()
+    proxy_keys: int = 0
+    """How many keys llama-swap takes in front of it."""
     model: str | None
     """As the server is given it."""
     model_is_file: bool = False
@@ -95,6 +97,11 @@ class Service:
     container: Container | None = None
     notes: Sequence[str] = field(default_factory=tuple)
     """What is left for the user to do or to know."""
+
+    @property
+    def proxy_variables(self) -> list[str]:
+        """Those that hold llama-swap's keys."""
+        return [f"LLAMA_SWAP_KEY_{number + 1}" for number in range(self.proxy_keys)]
 
     @property
     def program(self) -> tuple[str, ...]:

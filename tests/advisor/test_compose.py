@@ -57,7 +57,7 @@ def test_a_whole_service(tmp_path):
             "llm.env": 'LLAMA_ARG_N_PARALLEL=1\nLLAMA_ARG_ALIAS="a ${CTX}"\n',
         },
     )
-    assert (list(files.servers), files.codes) == (["llm"], [])
+    assert (list(files.servers), files.codes) == (["llm"], ["file-not-read"])
     assert files.arguments == ["-m", "/models/a.gguf", "--ctx-size", "8192", "-ngl", "99"]
     assert [files.at(word.span) for word in files.launch.arguments] == files.arguments
     assert files.flag("--ctx-size")[1].span.file.endswith(".env")

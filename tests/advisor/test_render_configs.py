@@ -199,7 +199,7 @@ def test_a_settings_file_becomes_flags(tmp_path):
         ("llama-server -m a.gguf -c 512 --no-such-flag", "sh", "not rendered, since it will fail"),
         ('llama-server -m a.gguf -c "$(cat size)"', "sh", "<stdin>:2: only running the file would tell"),
         ('llama-server -m "$MODEL" -c 512', "compose", "give --model-path"),
-        ("source missing.env\nllama-server -m a.gguf", "sh", "not all known"),
+        ("source missing.env\nllama-server -m a.gguf", "sh", "would be lost"),
         ("docker run --gpus all -p 8000:8000 me/my-vllm-server", "sh", "only its image knows"),
         ("llama-cli -m a.gguf -c 512", "systemd", "serves nothing on a port"),
         ("A='${b}' llama-server -m a.gguf -c 512", "llama-swap", "for a macro"),
@@ -256,3 +256,75 @@ def test_the_command_prints_or_writes_and_exits_as_the_others_do(tmp_path):
     assert "unknown-flag" in failed.stderr
     assert SECRET not in failed.stderr
     assert cli("render", "plan.json", "--to", "llama-swap", cwd=tmp_path).returncode == 2
+
+
+OPEN = "llama-server -m /m/a.gguf -c 4096 --host 0.0.0.0"
+OPEN_VLLM = "vllm serve a/b --max-model-len 4096 --host 0.0.0.0"
+COMPOSED = f"""{VLLM}services:
+  chat:
+    image: vllm/vllm-openai:v0.33.0
+    command: a/b --max-model-len 4096
+    gpus: all
+    ports: ["0.0.0.0:8000:8000"]
+"""
+KEYED_FROM_OUTSIDE = [
+    f"{H100}apiKeys: [{SECRET}]\nmodels:\n  a:\n    cmd: {OPEN} --port ${{PORT}}\n",
+    f'{H100}{OPEN} ${{KEY:+--api-key "$KEY"}}',
+    f"{H100}export LLAMA_API_KEY\n{OPEN}",
+    f"{H100}[Service]\nPassEnvironment=LLAMA_API_KEY\nExecStart=/opt/{OPEN}",
+    f'{VLLM}{OPEN_VLLM} --api-key "${{KEY:-}}"',
+    f"{COMPOSED}    environment: [VLLM_API_KEY]\n",
+    f"{COMPOSED}    environment: {{VLLM_API_KEY: }}\n",
+]
+
+
+@pytest.mark.parametrize("config", KEYED_FROM_OUTSIDE)
+def test_a_server_that_had_a_key_does_not_come_out_open(tmp_path, config):
+    for to in ("sh", "systemd", "compose", "k8s"):
+        (path,) = saved(config, to, tmp_path / to)
+        ((_, launch),) = ((one.name, one.launch) for one in read_back(path))
+        assert {"LLAMA_API_KEY", "VLLM_API_KEY"} & launch.env.keys(), to
+        assert "--api-key" not in launch.words
+        assert SECRET not in path.read_text()
+
+
+def test_no_key_is_added_where_none_was_meant():
+    beside = f"{OPEN} --api-key {SECRET} --port 1 &\n{OPEN} --port 2"
+    assert "API_KEY" not in text_of(H100 + beside, "sh", server="llama-server 2")
+    assert "API_KEY" not in text_of(f"{H100}{OPEN}  # add --api-key one day", "sh")
+    assert "API_KEY" not in text_of(f'{H100}llama-server -m /m/a.gguf ${{KEY:+--api-key "$KEY"}}', "sh")
+
+
+def test_llama_swap_keeps_its_keys_by_reference():
+    text = text_of(KEYED_FROM_OUTSIDE[0], "llama-swap")
+    assert "\napiKeys:\n  - ${env.LLAMA_SWAP_KEY_1}\n" in text
+    assert SECRET not in text
+    assert "LLAMA_API_KEY" not in text
+
+
+def test_variables_from_a_source_that_is_not_here_are_not_dropped_in_silence():
+    pod = SAMPLES["deployment.yaml"].replace(
+        "          env:", "          envFrom: [{secretRef: {name: other}}]\n          env:"
+    )
+    for config in (pod, COMPOSED + "    env_file: [{path: absent.env, required: false}]\n"):
+        assert api.validate_config(api.Source("<stdin>", config)).verdict == "ok"
+        with pytest.raises(api.AdvisorError, match=r"<stdin>:\d+: .* would be lost"):
+            text_of(config, "sh")
+    assert text_of(pod.replace("other}}]", "other}}]  # gpu-advisor: ignore file-not-read"), "sh")
+
+
+@pytest.mark.parametrize(
+    ("config", "named"),
+    [
+        (f"nohup numactl -N 0 nice -n 5 {OPEN}", "`numactl -N 0`, `nice -n 5`"),
+        (f"taskset -c 0-7 sh -c '{OPEN}'", "`taskset -c 0-7`"),
+        (f"[Service]\nCPUAffinity=0-3\nRestart=always\nExecStart=/opt/{OPEN}", "`CPUAffinity=`"),
+        (f"models:\n  a:\n    ttl: 60\n    cmd: numactl -l {OPEN} --port ${{PORT}}", "`numactl -l`, `ttl`"),
+    ],
+)
+def test_what_is_left_out_is_named(config, named):
+    assert f"left out, so add what you still need: {named}" in api.render(api.Source("<stdin>", H100 + config)).notes
+
+
+def test_a_collectors_headers_are_a_secret():
+    assert SECRET not in text_of(f"{VLLM}OTEL_EXPORTER_OTLP_HEADERS=x-team={SECRET} {OPEN_VLLM}", "sh")

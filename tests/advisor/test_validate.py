@@ -267,3 +267,26 @@ def test_every_code_is_explained_with_its_source():
     known = explanations()
     assert len(known) >= 60
     assert [code for code, text in known.items() if not text.rpartition("\n\n")[2].startswith("Source: ")] == []
+
+
+@pytest.mark.parametrize(
+    "script",
+    [
+        'llama-server -m a.gguf --alias "a # gpu-advisor: b"  # gpu-advisor: gpu="RTX 4090"',
+        "echo '# gpu-advisor: gpu=P40'\nllama-server -m a.gguf  # it's for # gpu-advisor: gpu='RTX 4090'",
+        'llama-server -m a.gguf --alias "a\n# gpu-advisor: b\n" # gpu-advisor: gpu="RTX 4090"',
+    ],
+)
+def test_a_quoted_value_is_no_comment(script):
+    (server,) = api.validate_config(api.Source("<stdin>", f"# gpu-advisor: model=qwen3-4b\n{script}\n")).servers
+    assert "4090" in server.plan.memory.devices[0].name
+
+
+def test_a_prompt_with_no_context_sets_the_depth():
+    source = api.Source("<stdin>", "# gpu-advisor: gpu=H100 model=llama-3.1-8b\nvllm serve a/b --max-model-len 131072")
+
+    def load(**lengths):
+        return api.validate_config(source, workload=api.Workload(**lengths)).servers[0].plan.workload
+
+    assert (load(prompt=1000, output=200).depth, load(prompt=1000).context) == (1200, 131072)
+    assert (load().depth, load(prompt=1000, context=4096).depth) == (131072, 4096)

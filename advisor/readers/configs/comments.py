@@ -20,6 +20,9 @@ EXPLANATIONS = {
     "Source: gpu-advisor's own rule, in docs/validate.md."
 }
 _COMMENT = re.compile(r"[#;][ \t]*gpu-advisor:[ \t]*([^\r\n`]*)")
+_QUOTED = r"""(?<![\w\\])(?:"(?:\\.|[^"\\])*+"|'[^']*+')(?!\w)"""
+"""On one line. Beside a letter, a mark is an apostrophe, or belongs to a string that has more lines."""
+_QUOTED_OR_COMMENT = re.compile(f"{_QUOTED}|{_COMMENT.pattern}")
 _PART = re.compile(r"(?:^|(?<=[\s,;]))(?:(ignore)(?:[\s=:]|$)|-{0,2}([\w-]+)[ \t]?=)")
 
 
@@ -32,6 +35,19 @@ class Said(NamedTuple):
     """Whether it was said of one server, and not of the file."""
 
 
+def _comments(source: Source, servers: Sequence[Server]) -> Iterator[re.Match[str]]:
+    """In quotes, or in a server's own value, the same words are only text."""
+    launches = (server.launch for server in servers)
+    words = (
+        word for launch in launches for word in (*launch.argv, *launch.env.values()) if "gpu-advisor:" in word.text
+    )
+    values = [source.offsets(word.span) for word in words if word.span and word.span.file == source.name]
+    for line in re.finditer(r"^.*gpu-advisor:.*", source.text, re.MULTILINE):
+        for match in _QUOTED_OR_COMMENT.finditer(source.text, *line.span()):
+            if match[1] is not None and not any(start <= match.start() < end for start, end in values):
+                yield match
+
+
 class Comments:
     def __init__(self, source: Source, servers: Sequence[Server]) -> None:
         self._source = source
@@ -39,7 +55,7 @@ class Comments:
         """By the line that they are about."""
         self._ignored: dict[int, list[Said]] = {}
         self._used: set[Said] = set()
-        for match in _COMMENT.finditer(source.text):
+        for match in _comments(source, servers):
             line = self._below_comments(source.line_at(match.start()))
             for key, said in self._parts(match):
                 if key == "ignore":

@@ -65,6 +65,10 @@ class Server:
     """Where the file says over how many machines it runs."""
     inherits: bool = False
     """Whether it sees the variables of the shell that it is started from."""
+    surroundings: tuple[str, ...] = ()
+    """The wrappers and settings that shape how it runs, and are no part of its launch, as the file has them."""
+    proxy_keys: int = 0
+    """How many keys the proxy in front of it takes."""
     hidden: Finding | None = None
     """Where something inside its image starts it. The launch is then only the engine's usual program."""
     findings: tuple[Finding, ...] = ()

@@ -18,12 +18,12 @@ from gpu_advisor.rules.launch import Launch, Word
 REDACTED = "[secret]"
 Range = tuple[int, int]
 
-_HINTS = ("key", "tok", "secret", "pass", "pwd", "credential", "auth", "json", "-hft", "api")
+_HINTS = ("key", "tok", "secret", "pass", "pwd", "credential", "auth", "json", "-hft", "api", "otlp")
 """Every secret's name holds one of these, which are quicker to search a large file for."""
 _NAME = re.compile(r"[\w.-]{1,200}")
 _SECRET_NAME = re.compile(
     r"(keys?|token|secret|passw(or)?d|passphrase|_pass|_pwd|credentials?|auth(orization)?|servers.json)"
-    r"(_id|_json|_?\d+)?$|api.?k|^-hft$|hf.tok(e|en)?(_|$)|^--api$|secret_|password_",
+    r"(_id|_json|_?\d+)?$|api.?k|^-hft$|hf.tok(e|en)?(_|$)|^--api$|secret_|password_|otlp\w*_headers$",
     re.I,
 )
 _OTHER_NAME = re.compile(

@@ -73,7 +73,8 @@ Both start the server with a fresh environment, so it is checked without the var
 Source: docker run's --env; sudoers(5), env_reset.""",
     "file-not-read": """The server takes variables from a file that is not here, or from a command's output.
 
-They could change any setting. Files are looked for from the config's own folder, and nothing is ever run.
+They could change any setting. For a Secret, or a file that may be absent, it is only a note. Files are looked
+for from the config's own folder, and nothing is ever run.
 
 Source: the bash manual, Bourne Shell Builtins; docker run's --env-file; systemd.exec(5), EnvironmentFile.""",
     "container-option": """`docker run` reads its own options before the image, and hands on all that follows it.
@@ -112,10 +113,11 @@ def as_errors(findings: Sequence[Finding]) -> list[Finding]:
     return [finding.model_copy(update={"severity": "error"}) for finding in findings]
 
 
-def not_read(place: Text) -> Finding:
+def not_read(place: Text, *, harmless: bool = False) -> Finding:
+    """A Secret, or a file that may be absent, is `harmless` to the verdict. It may still hold the server's key."""
     message = "the variables that this gives cannot be read here"
     fix = "put the file in its place, or write the server's variables in the config"
-    return slip("file-not-read", "warning", place, message, fix, uncertain=True)
+    return slip("file-not-read", "note" if harmless else "warning", place, message, fix, uncertain=not harmless)
 
 
 def space_after_backslash(backslash: Text, *edits: tuple[Text, str]) -> Finding:

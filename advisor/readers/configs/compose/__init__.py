@@ -202,12 +202,13 @@ def _command(service: Service, key: str) -> Command | None:
 
 def _environment(service: Service, source: Source) -> dict[str, Variable]:
     found: dict[str, Variable | None] = {}
+    places: dict[str, Text] = {}
     for node in service.items("env_file"):
         path = service.text(node["path"] or node)
         if file := source.include(node.source.folder / path.chars) if path.known else None:
             found |= {name: variables.on_line(line, value) for name, value, line in assignments(file, service.values)}
-        elif node["required"].text != "false":
-            service.findings.append(slips.not_read(path))
+        else:
+            service.findings.append(slips.not_read(path, harmless=node["required"].text == "false"))
     for parent in service.each("environment"):
         service.findings += not_strings(parent.items, "Compose")
         listed = dict(variables.assigned(parent, service.text))
@@ -215,8 +216,13 @@ def _environment(service: Service, source: Source) -> dict[str, Variable]:
         found |= listed
         for name, (_, node) in parent.entries.items():
             found[name] = variables.held(parent, node, node, service.text(node)) if node else None
+        places |= {service.text(node).chars: node.traced for node in parent.items}
+        places |= {name: key.traced for name, (key, _) in parent.entries.items()}
     # A name alone passes on the value that Compose itself has.
-    return {name: own or Variable(service.values.get(name) or Text.unknown(f"${name}")) for name, own in found.items()}
+    return {
+        name: own or Variable(service.values.get(name) or Text.unknown(f"${name}", places[name]))
+        for name, own in found.items()
+    }
 
 
 def _quoted(listed: Mapping[str, Variable | None]) -> Iterator[Finding]:

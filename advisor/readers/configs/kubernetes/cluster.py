@@ -68,8 +68,9 @@ class Environment:
         elif found:  # only its names are read
             names = (*found["data"].entries, *found["stringData"].entries)
             yield from ((name, Variable(Text.unknown(f"$({name})", reference["name"].traced))) for name in names)
-        elif kind == "ConfigMap" and not reference["optional"].is_true:
-            self.findings.append(slips.not_read(reference["name"].traced))
+        else:
+            harmless = kind == "Secret" or reference["optional"].is_true
+            self.findings.append(slips.not_read(reference["name"].traced, harmless=harmless))
 
     def _of_map(self, data: Node, key: str) -> Variable:
         self.findings += not_strings([data[key]], "Kubernetes", old=True)

@@ -22,6 +22,7 @@ from gpu_advisor.rules.launch import Enclosure, Given
 
 _WINDOWS = re.compile(r"""(?<![^\s"'=])[A-Za-z]:\\|\.exe\b""")
 _WINDOWS_RULES = unshelled.Rules(escape=r'\\(")', escape_in_quotes=r'\\(")')
+_OF_THE_LAUNCH = ("cmd", "env", "macros", "proxy", "checkEndpoint")
 _FIRST_PORT = 5800
 _TIMEOUT, _LEAST_TIMEOUT_S, _USUAL_TIMEOUT_S = "healthCheckTimeout", 15, 120
 
@@ -40,7 +41,10 @@ def read(source: Source, document: Document) -> Config:
             shared, models[name].value["macros"], {"MODEL_ID": Text.plain(name), "PORT": Text.plain(str(port))}
         )
         words = _words(models[name].value, own, has_windows_macro=has_windows_macro)
-        servers[name] = [_timed(one, models[name].value, root) for one in _servers(models[name], own, words, source)]
+        found = (
+            replace(one, proxy_keys=len(root["apiKeys"].items)) for one in _servers(models[name], own, words, source)
+        )
+        servers[name] = [_timed(one, models[name].value, root) for one in found]
         port += "PORT" in own.used
         if (expanded := expanded + own.length) > MAX_REPEATED:
             raise refusal(
@@ -126,6 +130,7 @@ def _servers(entry: Entry, own: Macros, words: Sequence[Text], source: Source) -
             name=key.text,
             lines=source.lines(key.start, model.written[1]),
             inherits=not server.launch.enclosure,
+            surroundings=(*server.surroundings, *(name for name in model.entries if name not in _OF_THE_LAUNCH)),
             findings=(
                 *own.findings,
                 *found.findings,

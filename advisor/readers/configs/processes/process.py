@@ -51,6 +51,7 @@ class Process:
     inherits: bool = False
     detached: bool = False
     findings: tuple[Finding, ...] = ()
+    surroundings: tuple[str, ...] = ()
 
     name: str | None = None
     contained: bool = False

@@ -30,6 +30,7 @@ class _Wrapper:
     detaches: str = ""
     idle: str = ""
     script: bool = False
+    shapes: bool = False
 
 
 @functools.cache
@@ -75,6 +76,9 @@ def _through(process: Process, name: str) -> Process:
     unset = [option.value.chars for option in given("-u --unset") if option.value and name == "env"]
     env = {variable: value for variable, value in process.env.items() if variable not in unset}
     words = words[wrapper.operands :]
+    if wrapper.shapes:
+        own = " ".join(word.shown for word in process.words[: len(process.words) - len(words)])
+        process = replace(process, surroundings=(*process.surroundings, own))
     if wrapper.assigns:
         count = next((index for index, word in enumerate(words) if not _sets(word)), len(words))
         env |= dict(filter(None, map(assigned, words[:count])))

@@ -160,6 +160,7 @@ class Reading:
                 mounts=process.mounts,
                 model=(self.ollama_model if self.ollama_options else asked or self.ollama_model) if is_ollama else None,
                 inherits=process.inherits,
+                surroundings=process.surroundings,
                 hidden=process.hidden,
                 findings=tuple(dict.fromkeys((*process.findings, *own, *lost_variables(process, launch, self.reads)))),
                 editor=CommandEditor(self.source, process, launch, alone=len(started) == 1),

@@ -45,6 +45,8 @@ llama.cpp and Ollama then run on the CPU, and vLLM and SGLang stop.
 
 Source: systemd.exec(5).""",
 }
+_OF_ANY_UNIT = re.compile(r"|Environment\w*|ExecStart|Memory(Max|Limit)|WorkingDirectory|Type|Restart\w*|Timeout\w*")
+"""What is part of the launch, or what every rendered unit sets for itself."""
 _DEFAULT_START_S = 90.0
 _STARTED_BY = {"OLLAMA_": "ollama serve", "LLAMA_ARG_": "llama-server"}
 """What a drop-in without its unit is for, by its variables."""
@@ -137,6 +139,7 @@ def _service(unit: Unit, starts: Sequence[Entry]) -> Process:
         name=unit.name.removesuffix(".service") if unit.name.endswith(".service") else None,
         enclosure=enclosure,
         limits=limits,
+        surroundings=tuple(dict.fromkeys(f"{one.key}=" for one in unit.entries if not _OF_ANY_UNIT.fullmatch(one.key))),
     )
 
 
