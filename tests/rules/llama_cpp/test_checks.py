@@ -79,7 +79,7 @@ def test_variables_count_as_the_engine_counts_them():
 
 def test_a_quantised_cache_that_only_costs_speed_is_pointed_out():
     plan = validate("-c 65536 -np 1 -ctk q8_0 -ctv q8_0", MODEL, "H100")
-    assert (plan.verdict, codes(plan)) == ("ok", {"slow-kv-type"})
+    assert (plan.verdict, codes(plan)) == ("ok", {"slow-kv-type", "drop-in-would-help"})
 
 
 def test_a_finding_points_at_the_word():
