@@ -6,8 +6,8 @@ import numpy as np
 
 from gpu_advisor.kernels.decode.reference import Floats, dequantise, quantise
 from gpu_advisor.kernels.leapquant.reference import Gates, Tokens
-from gpu_advisor.kernels.leapquant.shape import KERNELS, SIZE, DeltaShape, normalize_groups, source
-from gpu_advisor.kernels.runtimes.base import Argument, Buffer, Grid, Runtime
+from gpu_advisor.kernels.leapquant.shape import KERNELS, SIZE, DeltaShape, grid_of, source
+from gpu_advisor.kernels.runtimes.base import Argument, Buffer, Runtime
 
 
 class Pool(NamedTuple):
@@ -60,17 +60,18 @@ class LeapQuant:
         for name in set(names) - self._kernels.keys():
             self._kernels[name] = self._runtime.kernel(source(self._shape, name), name)
 
-    def _launch(self, name: str, grid: Grid, *arguments: Argument) -> None:
+    def _launch(self, name: str, slots: Buffer, layers: int, *arguments: Argument) -> None:
         self.load(name)
+        grid = grid_of(name, self._shape.heads, slots.size // 4, layers, self._runtime.gpu.compute_units)
         data, page_bytes, pages = self._pool
         given = (data, np.uint64(page_bytes), pages, *arguments)
         self._runtime.launch(self._kernels[name], grid, KERNELS[name].threads, given, overlap=True)
 
-    def _by_head(self, name: str, offset: int, slots: Buffer, *arguments: Argument, groups: int = 1) -> None:
-        self._launch(name, (groups * self._shape.heads, slots.size // 4, 1), np.uint64(offset), slots, *arguments)
+    def _by_head(self, name: str, offset: int, slots: Buffer, *arguments: Argument) -> None:
+        self._launch(name, slots, 1, np.uint64(offset), slots, *arguments)
 
     def exact_step(self, offset: int, slots: Buffer, targets: Buffer, given: Operands) -> None:
-        self._by_head("delta_step", offset, slots, targets, *given.tokens, *self._strides, *given[1:], groups=4)
+        self._by_head("delta_step", offset, slots, targets, *given.tokens, *self._strides, *given[1:])
 
     def step(self, offset: int, slots: Buffer, given: Operands) -> None:
         self._by_head("leapquant_step", offset, slots, *given.tokens, *self._strides, *given[1:])
@@ -82,8 +83,7 @@ class LeapQuant:
 
     def normalize(self, offsets: Buffer, slots: Buffer, accepted: Buffer) -> None:
         requests, layers = slots.size // 4, offsets.size // 8
-        groups = normalize_groups(self._shape.heads * requests * layers, self._runtime.gpu.compute_units)
-        self._launch("leapquant_normalize", (groups, 1, 1), offsets, slots, accepted, requests, layers)
+        self._launch("leapquant_normalize", slots, layers, offsets, slots, accepted, requests, layers)
 
     def materialize(self, offset: int, slots: Buffer, states: Buffer) -> None:
         self._by_head("leapquant_materialize", offset, slots, states)
@@ -92,8 +92,7 @@ class LeapQuant:
         self._by_head("leapquant_store", offset, slots, states)
 
     def copy(self, offsets: Buffer, sources: Buffer, targets: Buffer, drafts: Buffer, *, history: bool = True) -> None:
-        grid = self._shape.heads, sources.size // 4, offsets.size // 8
-        self._launch("leapquant_copy", grid, offsets, sources, targets, drafts, int(history))
+        self._launch("leapquant_copy", sources, offsets.size // 8, offsets, sources, targets, drafts, int(history))
 
     def result(self, given: Operands) -> Floats:
         return dequantise(self._runtime.read(given.out), self._shape.io_type).reshape(-1, self._shape.heads, SIZE)

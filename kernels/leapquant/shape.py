@@ -75,12 +75,14 @@ class Signature(NamedTuple):
     threads: int
     layout: str
     """A letter for each argument after the pool's three, as `struct` spells them."""
+    groups: int = 1
+    """Work-groups for each head."""
 
 
 _TOKENS, _LAYER = "QQQQQiiiii", "QQQQ"
 _STEP = ("delta.cu", "share.cu", "portable.cu", "tensor_core.cu", "step.cu")
 KERNELS = {
-    "delta_step": Signature(("delta.cu", "exact.cu"), SIZE, f"QQQ{_TOKENS}{_LAYER}"),
+    "delta_step": Signature(("delta.cu", "exact.cu"), SIZE, f"QQQ{_TOKENS}{_LAYER}", groups=4),
     "leapquant_step": Signature(_STEP, SIZE, f"QQ{_TOKENS}{_LAYER}"),
     "leapquant_fused": Signature((*_STEP, "fused.cu"), SIZE, f"QQQQQiiQQfiQ{_LAYER}"),
     "leapquant_normalize": Signature(("fold.cu",), FOLD_THREADS, "QQQii"),
@@ -105,6 +107,9 @@ def source(shape: DeltaShape, *kernels: str) -> str:
     return assemble("kernels/halves.h", "kernels/leapquant/common.cu", *files, defines=defines)
 
 
-def normalize_groups(blobs: int, compute_units: int) -> int:
-    """Two fit on a compute unit, and a wave that is partly empty takes as long as a full one."""
-    return min(blobs, round_up(ceil_div(blobs, FOLD_THREADS), 2 * compute_units))
+def grid_of(kernel: str, heads: int, requests: int, layers: int, compute_units: int) -> tuple[int, int, int]:
+    """Two of normalize's work-groups fit on a compute unit, and a partly empty wave takes as long as a full one."""
+    if kernel != "leapquant_normalize":
+        return KERNELS[kernel].groups * heads, requests, layers
+    blobs = heads * requests * layers
+    return min(blobs, round_up(ceil_div(blobs, FOLD_THREADS), 2 * compute_units)), 1, 1

@@ -15,9 +15,8 @@ from torch import Tensor
 
 from gpu_advisor.kernels.errors import AdvisorError
 from gpu_advisor.kernels.leapquant.layout import ALIGNMENT
-from gpu_advisor.kernels.leapquant.shape import KERNELS, SIZE, STATE_BYTES, TAPS, DeltaShape, normalize_groups, source
+from gpu_advisor.kernels.leapquant.shape import KERNELS, SIZE, STATE_BYTES, TAPS, DeltaShape, grid_of, source
 from gpu_advisor.kernels.pytorch.calls import NO_GRADIENT, TYPES, Call, card_at, require, require_one_device
-from gpu_advisor.kernels.runtimes.base import Grid
 
 _ALIGNED = ("pages", "states", "taps", "layers")
 """The arguments that a kernel reads many bytes at a time."""
@@ -42,7 +41,7 @@ class StateLayout(NamedTuple):
 class Launch(NamedTuple):
     kernel: str
     shape: DeltaShape
-    grid: Grid
+    requests: int
     arguments: tuple[str | float, ...]
     """A name stands for the address of the operation's tensor of that name, or of `out`, or of the `offsets`."""
     out: Tensor | None = None
@@ -95,10 +94,10 @@ def _pool(shape: DeltaShape, pages: Tensor) -> tuple[int, int]:
 def _by_head(kernel: str, shape: DeltaShape, pages: Tensor, slots: Tensor, *rest: str | float) -> Launch:
     _expect(torch.int32, len(slots), slots=slots)
     arguments = "pages", *_pool(shape, pages), shape.history_bytes, "slots", *rest
-    return Launch(kernel, shape, (shape.heads, len(slots), 1), arguments)
+    return Launch(kernel, shape, len(slots), arguments)
 
 
-def _by_group(kernel: str, shape: DeltaShape, grid: Grid, layers: Sequence[Tensor], *rest: str | float) -> Launch:
+def _by_group(kernel: str, shape: DeltaShape, slots: Tensor, layers: Sequence[Tensor], *rest: str | float) -> Launch:
     require(0 < len(layers) <= _MOST_LAYERS, f"a group has from 1 to {_MOST_LAYERS:,} layers")
     pool, *others = {_pool(shape, pages) for pages in layers}
     require(not others, "a group's layers must have as many pages, as far apart")
@@ -106,7 +105,7 @@ def _by_group(kernel: str, shape: DeltaShape, grid: Grid, layers: Sequence[Tenso
     require(len(set(apart)) == len(apart), "a group names a layer twice")
     require(not any(place % ALIGNMENT for place in apart), "layers must start on a 16-byte boundary")
     offsets = tuple(place + shape.history_bytes for place in apart)
-    return Launch(kernel, shape, grid, ("layers", *pool, "offsets", *rest), offsets=offsets)
+    return Launch(kernel, shape, len(slots), ("layers", *pool, "offsets", *rest), offsets=offsets)
 
 
 def _layer(shape: DeltaShape, slots: Tensor, starts: Tensor, a_log: Tensor, dt_bias: Tensor) -> tuple[str, ...]:
@@ -147,8 +146,7 @@ def exact_step(
     _expect(torch.int32, len(slots), shape.tokens, targets=targets)
     pool = "states", _page_bytes(states, shape.heads * STATE_BYTES), len(states), 0
     rest = *_tokens(shape, q, k, v, a, b), *_layer(shape, slots, starts, a_log, dt_bias)
-    grid = 4 * shape.heads, len(slots), 1
-    return Launch("delta_step", shape, grid, (*pool, "slots", "targets", *rest), _outputs(shape, v))
+    return Launch("delta_step", shape, len(slots), (*pool, "slots", "targets", *rest), _outputs(shape, v))
 
 
 def step(
@@ -215,10 +213,8 @@ def normalize(
 ) -> Launch:
     shape = _shape(layout, slots)
     _expect(torch.int32, len(slots), slots=slots, accepted=accepted)
-    blobs = shape.heads * len(slots) * len(layers)
-    require(blobs <= _MOST_INT // 2, "that is too many blobs for one launch")
-    grid = normalize_groups(blobs, card_at(slots.get_device()).runtime.gpu.compute_units), 1, 1
-    return _by_group("leapquant_normalize", shape, grid, layers, "slots", "accepted", len(slots), len(layers))
+    require(shape.heads * len(slots) * len(layers) <= _MOST_INT // 2, "that is too many blobs for one launch")
+    return _by_group("leapquant_normalize", shape, slots, layers, "slots", "accepted", len(slots), len(layers))
 
 
 def copy(
@@ -232,8 +228,7 @@ def copy(
 ) -> Launch:
     shape = _shape(layout, sources)
     _expect(torch.int32, len(sources), sources=sources, targets=targets, drafts=drafts)
-    grid = shape.heads, len(sources), len(layers)
-    return _by_group("leapquant_copy", shape, grid, layers, "sources", "targets", "drafts", int(history))
+    return _by_group("leapquant_copy", shape, sources, layers, "sources", "targets", "drafts", int(history))
 
 
 @functools.cache
@@ -251,10 +246,11 @@ def prepare(describe: Callable[..., Launch], tensors: tuple[Tensor, ...], option
     given = (*tensors[: len(names) - 1], tensors[len(names) - 1 :]) if "layers" in names else tensors
     with torch.cuda.device(index):
         runtime, current_device, current_stream, _, empty = card_at(index)
-        kernel, shape, grid, arguments, like, offsets = describe(*given, *options)
+        kernel, shape, requests, arguments, like, offsets = describe(*given, *options)
         function = runtime.kernel(source(shape, kernel), kernel)
         table = _table(index, offsets) if offsets else 0
         runtime.make_current()
+    grid = grid_of(kernel, shape.heads, requests, len(offsets) or 1, runtime.gpu.compute_units)
     signature, idle = KERNELS[kernel], 0 in grid
     launch = runtime.launcher(function, grid, signature.threads, "QQi" + signature.layout, overlap=True)
     result = None if like is None else (tuple(like.shape), like.stride(), like.dtype)
