@@ -103,7 +103,7 @@ def recommend(
         progress=progress,
     )
     if out and plan.drop_in and plan.drop_in.in_use:
-        progress("compiling the drop-in")
+        typer.echo("compiling the drop-in", err=True)
     written = api.write_plan(plan, out, force=force) if out and plan.verdict != "fails" else []
     print(plan.summary_json() if common.json else plan_text(plan, verbose=common.verbose))
     if out and written:

@@ -27,14 +27,17 @@ class Route(NamedTuple):
 def routes(shape: DecodeShape, config: DecodeConfig, gpu: Gpu) -> Iterator[Route]:
     """Up to the shape's batch and length. The first one that serves a call is the best for it."""
     for batch in _batches(shape.batch):
-        affordable = TRIAL_BYTES // (batch * shape.kv_heads * max(shape.head_bytes))
-        lengths = [
-            SHORTEST << doublings for doublings in range((min(shape.length, affordable) // SHORTEST).bit_length())
-        ]
+        longest = min(shape.length, testable_length(shape, batch))
+        lengths = [SHORTEST << doublings for doublings in range((longest // SHORTEST).bit_length())]
         for length in reversed(lengths):
             typical = replace(shape, batch=batch, length=shape.length if length == lengths[-1] else length * 3 // 2)
             splits = splits_for_any_lengths(typical, config, gpu)
             yield Route(replace(typical, length=length), replace(config, splits=splits))
+
+
+def testable_length(shape: DecodeShape, batch: float) -> int:
+    """Where it is under the shortest, that batch has no route."""
+    return int(TRIAL_BYTES / (batch * shape.kv_heads * max(shape.head_bytes)))
 
 
 def splits_for_any_lengths(shape: DecodeShape, config: DecodeConfig, gpu: Gpu) -> int:

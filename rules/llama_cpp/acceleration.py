@@ -37,16 +37,25 @@ def choices(decision: Decision[Server]) -> dict[str, Choice]:
 def drop_in_unused(case: Case[Server]) -> Iterator[Problem]:
     """The launch preloads gpu-advisor's attention kernels, but they would step aside, and the engine's own would run.
 
-    They stand in for flash attention in the shared CUDA or HIP library of llama.cpp, which a static build lacks.
+    They stand in for flash attention in the shared CUDA or HIP library of llama.cpp, which a static build lacks. A
+    library holds kernels for its plan's slots and drafts, and leaves calls with more to the engine.
 
     Source: ggml_cuda_flash_attn_ext in llama.cpp's ggml/src/ggml-cuda/fattn.cu, and docs/drop-in.md.
     """
-    word, installed = drop_in.preloaded(case.launch), case.launch.build.installed
-    if word and (why := drop_in.obstacle(case.server, case.launch)):
+    word, build = drop_in.preloaded(case.launch), case.launch.build
+    why = (word or build.drop_in) and drop_in.obstacle(case.server, case.launch)
+    if not word:
+        yield from [Problem("note", f"the drop-in is left out: {why}", "")] if why else ()
+    elif why and any(len(values) > 1 for values in case.server.alternatives.values()):
+        yield Problem("note", f"the drop-in will do nothing in the worst combination: {why}", "", word.span)
+    elif why:
         yield Problem("warning", f"the drop-in will do nothing: {why}", "change that, or drop LD_PRELOAD", word.span)
-    elif word and installed and installed.backends is None:
+    elif (installed := build.installed) and installed.backends is None:
         message = f"no shared ggml library lies beside {installed.path}: if it is static, the drop-in will do nothing"
         yield Problem("warning", message, "build it with -DBUILD_SHARED_LIBS=ON", word.span, uncertain=True)
+    elif not build.drop_in and (options := drop_in.options_needed(case.server)):
+        message = f"the speed assumes a drop-in that was made with{options}: another leaves these calls to the engine"
+        yield Problem("note", message, _how_to_make(case.server), word.span)
 
 
 @advice
@@ -60,4 +69,9 @@ def drop_in_would_help(case: Case[Server]) -> Iterator[Problem]:
     found = None if case.server.drop_in else speeds(case.server, case.launch, case.load)
     if found and (gain := Gain(found.without_tokens_per_s, found.with_tokens_per_s)).ratio > _WORTH_A_LIBRARY:
         message = f"on gpu-advisor's attention kernels it would decode {gain}"
-        yield Problem("note", message, "make the drop-in with `gpu-advisor recommend MODEL --accelerate --out DIR`")
+        yield Problem("note", message, _how_to_make(case.server))
+
+
+def _how_to_make(server: Server) -> str:
+    options = drop_in.options_needed(server)
+    return f"make the drop-in with `gpu-advisor recommend MODEL{options} --accelerate --out DIR`"

@@ -4,7 +4,7 @@ import re
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
 
-from gpu_advisor.kernels.decode.routes import Route, routes
+from gpu_advisor.kernels.decode.routes import SHORTEST, Route, routes, testable_length
 from gpu_advisor.kernels.decode.shape import DecodeShape
 from gpu_advisor.kernels.decode.space import untuned
 from gpu_advisor.kernels.errors import AdvisorError
@@ -17,10 +17,11 @@ from gpu_advisor.rules.launch import DROP_IN, Launch, Word
 from gpu_advisor.rules.llama_cpp import costs
 from gpu_advisor.rules.llama_cpp.attention import Call
 from gpu_advisor.rules.llama_cpp.server import Server
+from gpu_advisor.rules.llama_cpp.values import leading_integer
 from gpu_advisor.rules.model import Attention
 
 KV_TYPES = ("f16", "q8_0", "q8_0/q4_0", "q4_0")
-"""Those that are recommended. The library holds them all, so that a user can change the flags."""
+"""Those that are recommended. The library holds them all, so that a user can change the flags, and no others."""
 
 # It also holds what a user gets by dropping the plan's -np and -c, or by running llama-bench.
 _LEAST_QUERIES, _MOST_QUERIES, _LEAST_BATCH, _LEAST_LENGTH = 8, 32, 4, 131072
@@ -43,23 +44,37 @@ def obstacle(server: Server, launch: Launch) -> str | None:
         return "LD_PRELOAD splits its path at the space"
     if server.backend == "vulkan":
         return "it is for the CUDA and ROCm builds"
-    if launch.environment.get("GGML_CUDA_GRAPH_OPT") == "1":
+    if server.traits.padded_mask:
+        return "it needs a build of 10 December 2025 or later, whose masks are not padded"
+    if leading_integer(launch.environment.get("GGML_CUDA_GRAPH_OPT", "")) == 1:
         return "GGML_CUDA_GRAPH_OPT=1 runs several streams on one card"
+    if server.settings.text("split-mode") == "row" and len(server.used) > 1:
+        return "-sm row runs several streams on one card"
     if not (server.used and server.flash and server.kv_offload):
         return "flash attention does not run on a card"
-    if not any(_shape(shape, server.k_type, server.v_type, share) for _, shape, share in _layers(server)):
+    if not any(_shape(server, shape, server.k_type, server.v_type, share) for _, shape, share in _layers(server)):
         return "it has no kernel for this model's attention with this cache"
     return None
 
 
-def _shape(shape: Attention, k_type: str, v_type: str, share: float = 1) -> DecodeShape | None:
+def options_needed(server: Server) -> str:
+    """What `recommend` must be told for its library to take this server's calls, beyond what every library holds."""
+    drafts = server.drafted >= _LEAST_QUERIES or (server.drafted and server.streams > 1)
+    slots = f" --concurrency {server.streams}" if server.streams > _LEAST_BATCH else ""
+    return slots + (f" --speculative {server.drafted}" if drafts else "")
+
+
+def _shape(server: Server, shape: Attention, k_type: str, v_type: str, share: float = 1) -> DecodeShape | None:
     """A window is in llama.cpp's mask, and a sparse model's own kernel reads far less."""
     if shape.indexer or not share or (shape.key_size != shape.value_size and not shape.latent):
+        return None
+    v_type = k_type if shape.latent else v_type
+    if (k_type, v_type) not in map(halves, KV_TYPES) or (shape.latent and server.traits.latent_values):
         return None
     kv_heads = max(1, round(shape.kv_heads * share))
     try:
         return DecodeShape(
-            *(kv_heads * shape.group, kv_heads, shape.key_size, 0, k_type, k_type if shape.latent else v_type),
+            *(kv_heads * shape.group, kv_heads, shape.key_size, 0, k_type, v_type),
             latent=shape.value_size if shape.value_size < shape.key_size else 0,
             causal=False,
             mask=True,
@@ -77,14 +92,14 @@ def _layers(server: Server) -> Iterator[tuple[Device, Attention, float]]:
 
 
 def _most_queries(server: Server) -> int:
-    return min(_MOST_QUERIES, max(_LEAST_QUERIES, (server.slots if server.unified else 1) * (1 + server.drafted)))
+    """A plan gives each slot a cache of its own, so no library holds more for the slots of a unified one."""
+    return min(_MOST_QUERIES, max(_LEAST_QUERIES, 1 + server.drafted))
 
 
 def _shapes(server: Server) -> Iterator[tuple[Device, DecodeShape]]:
-    types = dict.fromkeys([*map(halves, KV_TYPES), (server.k_type, server.v_type), server.draft_types])
     for device, layer, share in _layers(server):
         length = server.cells_of(layer) if layer.window else max(server.stream_cells, _LEAST_LENGTH)
-        for shape in filter(None, (_shape(layer, *pair, share) for pair in types)):
+        for shape in filter(None, (_shape(server, layer, *halves(kind), share) for kind in KV_TYPES)):
             for queries in range(1, _most_queries(server) + 1):
                 batch = max(server.streams, _LEAST_BATCH) if queries <= 1 + server.drafted else 1
                 yield device, replace(shape, length=length, queries=queries, batch=batch)
@@ -117,7 +132,7 @@ def route_of(server: Server, call: Call) -> Route | None:
     """On the first card."""
     device, shapes = targets(server)[0]
     share = next(share for _, layer, share in _layers(server) if share)
-    wanted = _shape(call.shape, call.k_type, call.v_type, share)
+    wanted = _shape(server, call.shape, call.k_type, call.v_type, share)
     own = [shape for shape in shapes if wanted and _kernel_of(shape) == replace(wanted, queries=call.queries)]
     served = (
         one for one in routes_on(device, own) if one.shape.batch >= call.streams and one.shape.length <= call.cells
@@ -127,7 +142,8 @@ def route_of(server: Server, call: Call) -> Route | None:
 
 def seconds(server: Server, gpu: Gpu, rates: Rates, call: Call) -> float | None:
     """None for a call that stays with the engine's kernel, however slow."""
-    if not server.drop_in or call.queries > _most_queries(server) or not _shape(*call[:3]):
+    shape = server.drop_in and call.queries <= _most_queries(server) and _shape(server, *call[:3])
+    if not shape or testable_length(shape, call.streams) < SHORTEST:
         return None
     columns = call.shape.group * call.queries
     if rates.matrix and gpu.sm >= 75 and call.shape.key_size % 32 == 0:

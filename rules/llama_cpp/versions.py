@@ -77,6 +77,8 @@ class Traits:
     """A quantised V turns -fa auto on, even where that moves attention to the CPU."""
     wide_heads_prefer_mma: bool = False
     sparse_kernel: bool = False
+    padded_mask: bool = True
+    """A mask has rows for more tokens than the call has, and ggml asserts that."""
     graphs_from_sm: int = 80
 
     # Speculation.

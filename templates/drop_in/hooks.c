@@ -111,7 +111,7 @@ static bool take_over(Engine* engine, const Context* context, const Tensor* node
   Shape shape;
   if (!device->verdicts || !read_shape(node, &shape)) return false;
   if (context->streams[context->device][1]) {
-    say("stepping aside: the engine runs several streams on one card, as with GGML_CUDA_GRAPH_OPT=1");
+    say("stepping aside: the engine runs several streams on one card, as with -sm row or GGML_CUDA_GRAPH_OPT=1");
     device->verdicts = NULL;
     return false;
   }

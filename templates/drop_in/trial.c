@@ -187,14 +187,14 @@ static char verdict_on(const Route* route) {
   return !agrees ? WRONG : faster ? FASTER : SLOWER;
 }
 
-// The one of this card's name, or else any whose kernels load on it.
+// The one of this card's name, which the catalog gives without its maker's, or else any whose kernels load on it.
 static const Card* card_here(void) {
   char name[256] = "";
   GGML(void, backend_cuda_get_device_description, (int, char*, size_t))(device, name, sizeof name);
   cache_of(GGML_F16);  // which makes the card current
   for (int any_name = 0; any_name <= 1; any_name++)
     for (gpu.card = CARDS; gpu.card < CARDS + CARD_COUNT; gpu.card++)
-      if ((any_name || !strcmp(gpu.card->name, name)) && gpu.card->hip == is_hip(&library) && gpu_load(&gpu, gpu.card->extent)) return gpu.card;
+      if ((any_name || strstr(name, gpu.card->name)) && gpu.card->hip == is_hip(&library) && gpu_load(&gpu, gpu.card->extent)) return gpu.card;
   give_up("its kernels were compiled for another kind of card");
 }
 

@@ -173,7 +173,7 @@ def test_a_plan_is_written_with_its_library(tmp_path, monkeypatch, card_name, ar
     compiler(arch), program("cc")
     monkeypatch.setattr(drop_in, "_LEAST_QUERIES", 1)
     monkeypatch.setattr(drop_in, "_LEAST_BATCH", 1)
-    monkeypatch.setattr(drop_in, "KV_TYPES", ())
+    monkeypatch.setattr(drop_in, "KV_TYPES", ("f16",))
     monkeypatch.setattr(drop_in, "_LEAST_LENGTH", 512)
     model, workload = api.read_model("llama-3.1-8b"), api.Workload(context=512)
     plan = api.recommend(model, workload, Machine(gpu=card_name), engine="llama.cpp", build=api.Build(drop_in=True))

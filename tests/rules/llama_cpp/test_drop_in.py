@@ -3,8 +3,10 @@
 import pytest
 
 from gpu_advisor import api
+from gpu_advisor.rules.hardware import rates_of
 from gpu_advisor.rules.llama_cpp import drop_in
 from gpu_advisor.rules.llama_cpp.resolve import resolve
+from gpu_advisor.rules.llama_cpp.speed import decode_call
 
 PRELOAD = "LD_PRELOAD=/opt/drop-in/libgpu-advisor.so"
 LONG = "llama-server -m model.gguf -c 131072 -np 1 -fa on -ctk q8_0 -ctv q8_0"
@@ -16,8 +18,13 @@ def recommend(name="llama-3.1-8b", gpu="H100", *, accelerate=True, engine="llama
     return api.recommend(api.read_model(name), workload, api.Machine(gpu=gpu), engine=engine, build=build)
 
 
-def validate(command, gpu="H100"):
-    return api.validate([command], machine=api.Machine(gpu=gpu), model=api.read_model("llama-3.1-8b"))
+def validate(command, gpu="H100", model="llama-3.1-8b", version=None):
+    machine, build = api.Machine(gpu=gpu), api.Build(version=version)
+    return api.validate([command], machine=machine, model=api.read_model(model), build=build)
+
+
+def said(plan, code="drop-in-unused"):
+    return next(finding for finding in plan.findings if finding.code == code)
 
 
 def codes(plan):
@@ -68,18 +75,54 @@ def test_validate_reads_it_in_a_config():
 
 
 @pytest.mark.parametrize(
-    ("command", "reason"),
+    ("command", "reason", "options"),
     [
-        (f"{PRELOAD} GGML_CUDA_GRAPH_OPT=1 {LONG}", "several streams"),
-        (f"{PRELOAD} llama-server -m model.gguf -c 8192 -fa off", "flash attention"),
-        (f"{PRELOAD} {LONG} -ctk q5_1 -ctv q5_1", "no kernel"),
-        (f"LD_PRELOAD='/my plans/drop-in/libgpu-advisor.so' {LONG}", "space"),
+        (f"{PRELOAD} GGML_CUDA_GRAPH_OPT=1 {LONG}", "several streams", {}),
+        (f"{PRELOAD} {LONG} -sm row", "several streams", {"gpu": "2x P40", "version": "b9222"}),
+        (f"{PRELOAD} {LONG}", "December 2025", {"version": "b6999"}),
+        (f"{PRELOAD} llama-server -m model.gguf -c 8192 -fa off", "flash attention", {}),
+        (f"{PRELOAD} {LONG} -ctk q5_1 -ctv q5_1", "no kernel", {}),
+        (f"{PRELOAD} {LONG} -ctk bf16 -ctv bf16", "no kernel", {}),
+        (f"{PRELOAD} {LONG} -ctv f16", "no kernel", {}),
+        (f"{PRELOAD} {LONG} -ngl 99", "no kernel", {"gpu": "8x H200", "model": "deepseek-v3", "version": "b7700"}),
+        (f"LD_PRELOAD='/my plans/drop-in/libgpu-advisor.so' {LONG}", "space", {}),
     ],
 )
-def test_a_drop_in_that_would_do_nothing_is_a_finding(command, reason):
-    plan = validate(command)
-    assert reason in next(finding.message for finding in plan.findings if finding.code == "drop-in-unused")
+def test_a_drop_in_that_would_do_nothing_is_a_finding(command, reason, options):
+    plan = validate(command, **options)
+    assert reason in said(plan).message
     assert plan.drop_in is None
+
+
+def test_a_plan_says_why_it_leaves_the_drop_in_out():
+    plan = recommend("deepseek-v3.2", "8x H200", context=8192)
+    assert (plan.verdict, plan.launch.env.get("LD_PRELOAD")) == ("ok", None)
+    assert "no kernel" in said(plan).message
+
+
+def test_one_case_of_a_sweep_without_it_is_no_fault():
+    plan = validate(f"{PRELOAD} llama-bench -m model.gguf -fa 0,1 -d 32768")
+    assert said(plan).severity == "note"
+    assert validate(f"{PRELOAD} llama-bench -m model.gguf -fa 1 -d 32768").drop_in.in_use
+
+
+def test_a_config_with_many_slots_is_told_which_library_holds_them():
+    many = f"{LONG} -np 16 --no-kv-unified"
+    assert "--concurrency 16" in said(validate(many), "drop-in-would-help").fix
+    assert "--concurrency 16" in said(validate(f"{PRELOAD} {many}")).message
+    assert "drop-in-unused" not in codes(validate(f"{PRELOAD} {LONG} -np 4 --no-kv-unified"))
+
+
+@pytest.mark.parametrize("unified", [False, True])
+@pytest.mark.parametrize("slots", [1, 3, 8, 9, 16])
+def test_a_call_is_priced_as_ours_only_if_a_plans_library_has_a_route_for_it(slots, unified):
+    ((device, shapes),) = shapes_of(recommend(concurrency=slots, context=4096))
+    config = validate(f"{PRELOAD} {LONG} -np {slots} --{'' if unified else 'no-'}kv-unified")
+    server = resolve(config.model, config.profile, config.launch.launch())
+    call = decode_call(server, api.Workload(context=4096, concurrency=slots).settle(4096))
+    held = [one.shape for one in drop_in.routes_on(device, [x for x in shapes if x.queries == call.queries])]
+    priced = drop_in.seconds(server, device.gpu, rates_of(device), call)
+    assert bool(priced) == any(shape.batch >= call.streams for shape in held) == (slots <= 8 or not unified)
 
 
 def test_the_library_holds_each_kind_of_layer_and_card():
