@@ -17,7 +17,7 @@ from gpu_advisor.rules.versions import Version
 from gpu_advisor.rules.vllm import blocks, budget
 from gpu_advisor.rules.vllm.backends import KV_TYPES
 from gpu_advisor.rules.vllm.releases import RELEASES, traits
-from gpu_advisor.rules.vllm.resolve import set_up, settings_of
+from gpu_advisor.rules.vllm.resolve import graph_count, set_up, settings_of
 from gpu_advisor.rules.vllm.setup import SPLITS_KEY, VllmSetup
 from gpu_advisor.rules.workload import Load
 
@@ -82,7 +82,9 @@ def within_pool(setup: VllmSetup, load: Load) -> VllmSetup:
         return setup
     room = budget.sized(replace(setup, sequences=_FEW_SEQUENCES)).low.room(load.prompt + load.output)
     sequences = max(least, min(setup.sequences, int(room)))
-    return replace(setup, sequences=sequences, graph_requests=min(setup.graph_requests, 2 * sequences))
+    requests = min(setup.graph_requests, 2 * sequences)
+    graphs = graph_count(requests * (1 + setup.drafted), setup.traits)
+    return replace(setup, sequences=sequences, graph_requests=requests, graphs=graphs)
 
 
 def step_tokens(setup: VllmSetup, block: int) -> int:

@@ -237,6 +237,10 @@ class _Graphs(NamedTuple):
     compiled: bool
 
 
+def graph_count(largest: int, release: Traits) -> int:
+    return min(3, largest.bit_length()) + min(largest, 256) // 8 + max(0, largest - 256) // release.graph_step
+
+
 def _graphs(settings: Settings, release: Traits, card: Device, most_tokens: int) -> _Graphs:
     table: dict[str, Any] = settings.table("compilation-config")
     mode, level = str(table.get("cudagraph_mode", "")).upper(), settings.text("optimization-level")
@@ -248,7 +252,7 @@ def _graphs(settings: Settings, release: Traits, card: Device, most_tokens: int)
         most_tokens, 1024 if 100 <= card.gpu.sm < 120 else 512
     )
     largest = settings.integer("max-cudagraph-capture-size", largest, most=MOST_TOKENS)
-    count = min(3, largest.bit_length()) + min(largest, 256) // 8 + max(0, largest - 256) // release.graph_step
+    count = graph_count(largest, release)
     listed = settings.texts("cudagraph-capture-sizes") or entry(table, "cudagraph_capture_sizes", list) or ()
     if sizes := values.whole_numbers(listed):
         count, largest = len(sizes), max(sizes)

@@ -57,7 +57,8 @@ def _pinned(draft: Draft) -> Draft | None:
         return None
     load = draft.goal.load
     server = arm(setup, None, load)
-    if not checks.obstacle(setup) and weighed(server, lossy := arm(setup, WINDOW, load), load).pays:
+    eligible = draft.kv_type == "auto" and not checks.obstacle(setup)
+    if eligible and weighed(server, lossy := arm(setup, WINDOW, load), load).pays:
         server, flagged = lossy, setup.settings.has(SWITCH_FLAG)
         draft = draft.exporting(_LEAPQUANT_VARIABLES | ({} if flagged else {SWITCH_VARIABLE: "1"}))
         draft = draft.pinning({SWITCH_FLAG: flagged and "leapquant"})

@@ -43,6 +43,8 @@ def _leapquant(decision: Decision[VllmServer]) -> Choice:
     weighing = weighed(exact, lossy, load)
     why = f"{weighing.with_it} of {load.concurrency} requests run at once with it, and {weighing.without} with an f32 "
     why += f"state ({lossy.pool.tokens:,} and {exact.pool.tokens:,} tokens as logged). {_step(weighing)}"
+    if setup.settings.text("kv-cache-dtype") not in (None, "auto"):
+        why += ". No recipe of the fork has it beside a quantised KV cache"
     others = tuple(_unserved(arm(setup, window, load), load, weighing) for window in _OTHER_WINDOWS)
     choice = Choice(value=None, why=f"{why}. {_TRADE}", basis="measured" if weighing.is_measured else "computed")
     if not setup.leapquant_window:

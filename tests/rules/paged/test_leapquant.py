@@ -4,6 +4,7 @@ from dataclasses import replace
 
 import pytest
 
+from gpu_advisor import api
 from gpu_advisor.kernels.errors import AdvisorError
 from gpu_advisor.kernels.leapquant.layout import BlobLayout
 from gpu_advisor.kernels.sizes import KIB
@@ -153,3 +154,15 @@ def test_it_gains_only_by_admitting_more_and_no_more_than_was_measured(prompt, o
         for flags in ("--block-size 1024", f"{ON} --block-size 512")
     )
     assert least < exact.speed.workload_s / lossy.speed.workload_s < most
+
+
+@pytest.mark.parametrize(
+    ("name", "context", "concurrency", "speculative"),
+    [("qwen3-next-80b-a3b", 8192, 64, 0), ("qwen3.5-27b", 8192, 64, 9), ("qwen3.5-27b", 32768, 48, 7)],
+)
+def test_a_crowded_pool_is_weighed_as_it_is_served_and_with_one_loss(name, context, concurrency, speculative):
+    workload = api.Workload(context=context, concurrency=concurrency, speculative=speculative)
+    plan = api.recommend(model(name, *AWQ), workload, api.Machine("4x RX 6800 XT"), engine="vllm-rdna")
+    choice, running = plan.choices.leapquant_window, plan.admission.running
+    assert not choice.value or plan.choices.kv_dtype.value == "auto"
+    assert (f"{running} of {concurrency} requests" if choice.value else f"and {running} with an f32") in choice.why
