@@ -88,23 +88,26 @@ def recommend(
     ] = None,
 ) -> None:
     """Measure the GPU, and choose the best launch for a model."""
-    from gpu_advisor import api
+    from gpu_advisor import recommending
+    from gpu_advisor.readers.models import read_model
+    from gpu_advisor.rules.deployment import Deployment
+    from gpu_advisor.writers.folder import write_plan
     from gpu_advisor.writers.plan_text import plan_text, written_text
 
     key_file = api_key_file and str(api_key_file.absolute())
-    plan = api.recommend(
-        api.read_model(model, common.weights or ()),
+    plan = recommending.recommend(
+        read_model(model, common.weights or ()),
         common.workload(),
         common.machine(),
         engine=engine_of(engine),
         build=common.build().model_copy(update={"drop_in": accelerate}),
-        deployment=from_options(api.Deployment, host=host, port=port, api_key_file=key_file, head_address=head_address),
+        deployment=from_options(Deployment, host=host, port=port, api_key_file=key_file, head_address=head_address),
         offload=offload,
         progress=progress,
     )
     if out and plan.drop_in and plan.drop_in.in_use:
         typer.echo("compiling the drop-in", err=True)
-    written = api.write_plan(plan, out, force=force) if out and plan.verdict != "fails" else []
+    written = write_plan(plan, out, force=force) if out and plan.verdict != "fails" else []
     print(plan.summary_json() if common.json else plan_text(plan, verbose=common.verbose))
     if out and written:
         typer.echo(written_text(out, written), err=common.json)

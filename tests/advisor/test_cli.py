@@ -136,6 +136,16 @@ def test_advice_for_a_catalog_card_loads_no_heavy_library():
     assert subprocess.check_output([sys.executable, "-P", "-c", script], text=True) == "\n"
 
 
+def test_the_recommend_command_loads_nothing_that_validates_or_verifies():
+    script = (
+        "import atexit, sys; from gpu_advisor.cli import main;"
+        "unneeded = {f'gpu_advisor.{name}' for name in ('fix', 'validation.validator', 'verification')};"
+        "atexit.register(lambda: print(*unneeded & sys.modules.keys(), file=sys.stderr)); main()"
+    )
+    command = [sys.executable, "-P", "-c", script, "recommend", "qwen3-32b", "--gpu", "H100"]
+    assert subprocess.run(command, capture_output=True, text=True, check=True).stderr == "\n"
+
+
 def test_kernels_check_runs_on_the_cpu():
     open_runtime("opencl", cpu=True)
     done = cli("kernels", "check", "--backend", "opencl", "--shape", "1,4,2,64,300,2", "--type", "q8_0/q4_0", "--json")
