@@ -57,7 +57,8 @@ def _pinned(draft: Draft) -> Draft | None:
         return None
     load = draft.goal.load
     server = arm(setup, None, load)
-    eligible = draft.kv_type == "auto" and not checks.obstacle(setup)
+    has_room = server.spare_bytes[0] >= 0  # or else it fails, with any state and any budget
+    eligible = has_room and draft.kv_type == "auto" and not checks.obstacle(setup)
     if eligible and weighed(server, lossy := arm(setup, WINDOW, load), load).pays:
         server, flagged = lossy, setup.settings.has(SWITCH_FLAG)
         draft = draft.exporting(_LEAPQUANT_VARIABLES | ({} if flagged else {SWITCH_VARIABLE: "1"}))
@@ -65,7 +66,7 @@ def _pinned(draft: Draft) -> Draft | None:
     setup, pinned = server.setup, scheduling(server.setup, server.pool.block_size)
     stepped = budget.sized(replace(setup, step_tokens=step_tokens(setup, server.pool.block_size)))
     # An older tree's controller can lock itself at its smallest chunk.
-    if resolve.has_leapquant(draft.version) and (mixed := Mixing(stepped, load).chosen()):
+    if has_room and resolve.has_leapquant(draft.version) and (mixed := Mixing(stepped, load).chosen()):
         draft = draft.exporting(mixed.variables)
     # The utilisation sizes nothing here, but the card must have that share free.
     free = min(budget.free_at_start(card) / buffers.runtime_total(card) for card in setup.cards)
