@@ -69,7 +69,7 @@ def backend(tmp_path_factory):
 def serve(library, backend, tmp_path):
     """Gives what each call cost, which tells whose kernel ran, and the log. The results must be the stock ones."""
 
-    def run(calls, backend=backend, **variables):
+    def run(calls, backend=backend, library=library, **variables):
         command = [sys.executable, "-S", "-c", SERVER, backend, json.dumps(calls)]
         env = os.environ | {"GPU_ADVISOR_CACHE": str(tmp_path / "cache")} | variables
         done, stock = (
@@ -94,6 +94,14 @@ def test_it_takes_what_it_does_faster_and_leaves_the_rest(serve):
     assert 'on the Fake "GPU" in all 10 cases, and takes the 7' in log
     assert log.count("took over decode attention for 4/2 heads of 32, K q8_0, V q8_0") == 1
     assert "holds no kernel for some decode attention for 4/2 heads of 32, K f16" in log
+
+
+def test_of_two_kinds_that_load_a_card_takes_the_routes_of_its_name_without_the_makers(serve, tmp_path):
+    other = card()
+    own = other.model_copy(update={"gpu": replace(other.gpu, name='"GPU"')})
+    library = tmp_path / "libgpu-advisor.so"
+    library.write_bytes(drop_in_library([(other, SHAPES[1:]), (own, SHAPES)]))
+    assert serve([call()], library=library)[0] == [OURS]
 
 
 def test_the_self_test_runs_again_only_for_another_build_or_a_damaged_report(serve, backend, tmp_path):
