@@ -290,3 +290,18 @@ def test_a_prompt_with_no_context_sets_the_depth():
 
     assert (load(prompt=1000, output=200).depth, load(prompt=1000).context) == (1200, 131072)
     assert (load().depth, load(prompt=1000, context=4096).depth) == (131072, 4096)
+
+
+@pytest.mark.parametrize(
+    ("name", "encoding", "verdict"),
+    [
+        ("run.sh", "utf-8-sig", "degraded"),
+        ("chat.service", "utf-8-sig", "ok"),
+        ("presets.ini", "utf-8-sig", "fails"),
+        *((name, "utf-16", "fails") for name in ("run.sh", "chat.service", "presets.ini", "recipe.env")),
+        *((name, "utf-16", "ok") for name in ("compose.yaml", "Modelfile")),
+    ],
+)
+def test_an_encoding_that_the_files_own_program_cannot_read(tmp_path, name, encoding, verdict):
+    (path := tmp_path / name).write_text(SAMPLES[name], encoding)
+    assert api.validate_config(path).verdict == verdict

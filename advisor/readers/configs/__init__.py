@@ -7,15 +7,19 @@ A format's module has `read(source) -> Config`, which raises AdvisorError for a 
 import functools
 import importlib
 import re
+from collections.abc import Iterator
+from dataclasses import replace
 from pathlib import PurePath
 from types import ModuleType
 from typing import NamedTuple
 
 from gpu_advisor.kernels.errors import AdvisorError
+from gpu_advisor.readers.configs import faults
 from gpu_advisor.readers.configs.config import Config
 from gpu_advisor.readers.configs.named_files import with_named_files
 from gpu_advisor.readers.configs.prompts import TRANSCRIPT
 from gpu_advisor.readers.configs.source import Source
+from gpu_advisor.rules.assessment import Finding
 
 
 class Format(NamedTuple):
@@ -63,8 +67,23 @@ def read_config(source: Source, version: str | None = None) -> Config:
 @functools.lru_cache(maxsize=1)
 def _read(_identity: int, source: Source) -> Config:
     """A fix reads each edit, and then validates it. Equal sources may include different files."""
-    config: Config = format_of(source).reader.read(source)
-    return config
+    config: Config = (kind := format_of(source)).reader.read(source)
+    return replace(config, findings=(*_encoding_faults(source, kind), *config.findings))
+
+
+def _encoding_faults(source: Source, kind: Format) -> Iterator[Finding]:
+    """What is read here may be lost on the file's own program. A command kept in a text file has none."""
+    if not (source.path and source.mark):
+        return
+    is_script = kind.module == "shell" and (source.text.startswith("#!") or source.name.endswith((".sh", ".bash")))
+    place, fix = source.line_span(1), "save it as UTF-8, with no byte order mark"
+    if source.encoding != "utf-8" and (is_script or kind.module in ("systemd", "presets", "recipe")):
+        yield faults.config_refused("the file is in UTF-16, which its own program cannot read", fix, place)
+    elif kind.module == "presets":
+        yield faults.config_refused("llama-server cannot parse presets that start with a byte order mark", fix, place)
+    elif is_script and source.text.startswith("#!"):
+        message = "a byte order mark hides the #! line, so only a shell can start this, and not systemd or Docker"
+        yield faults.config_refused.as_warning(message, fix, place)
 
 
 def as_meant(source: Source) -> Source:
