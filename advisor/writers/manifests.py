@@ -14,6 +14,9 @@ from gpu_advisor.writers.templating import render
 
 Files = dict[str, str]
 
+_SWAP_PORT, _FIRST_SWAPPED_PORT = 8080, 5800
+"""llama-swap's own, and the first of those that it deals to its models."""
+
 # A Modelfile cannot quote every path, so it names a link.
 _ADD_MODEL = (
     'ollama=$1 name=$2 from=$3; shift 3; until "$ollama" list >/dev/null 2>&1; do sleep 1; done; dir=$(mktemp -d); '
@@ -49,7 +52,11 @@ def llama_swap(services: Sequence[Service]) -> Files:
             raise AdvisorError(f"llama-swap would take the ${{...}} in {name} for a macro, and has no way to quote it")
     groups = {one.group: [other.name for other in services if other.group == one.group] for one in services}
     together = [members for members in groups.values() if len(members) > 1]
-    return {"llama-swap.yaml": _text("llama-swap.yaml", services, together=together, swap_command=_swap_command)}
+    host, port = services[0].host, services[0].port
+    port = _SWAP_PORT if port - _FIRST_SWAPPED_PORT in range(len(services)) else port
+    address = f"[{host}]:{port}" if ":" in host else f"{host}:{port}"
+    text = _text("llama-swap.yaml", services, together=together, swap_command=_swap_command, address=address)
+    return {"llama-swap.yaml": text}
 
 
 def modelfiles(services: Sequence[Service]) -> Files:

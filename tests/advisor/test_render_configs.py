@@ -300,6 +300,7 @@ def test_llama_swap_keeps_its_keys_by_reference():
     assert "\napiKeys:\n  - ${env.LLAMA_SWAP_KEY_1}\n" in text
     assert SECRET not in text
     assert "LLAMA_API_KEY" not in text
+    assert "--listen 0.0.0.0:8080" in text, "5800 is its first model's"
 
 
 def test_variables_from_a_source_that_is_not_here_are_not_dropped_in_silence():
