@@ -130,3 +130,25 @@ def test_one_that_was_written_into_a_plan_does_not_come_out():
     edited = plan.model_dump_json().replace('"--port"', f'"--api-key","{CORE}","--port"')
     assert edited.count(CORE) == 2
     assert CORE not in everything_shown(report(edited))
+
+
+@pytest.mark.parametrize(
+    "command",
+    [
+        "curl -s -u admin:SECRET http://registry.example",
+        "docker login -u me -p 'SECRET'",
+        "echo SECRET | docker login --password-stdin",
+        "echo SECRET > /etc/llm/api_key",
+        "printf '%s\\n' \"SECRET\" >> k.txt",
+        "cat > k.txt <<END\nSECRET\nEND",
+        "cat <<'END' > k.txt\nSECRET\nEND",
+        "read -r word <<< SECRET; export HF_TOKEN=$word",
+        "export GITHUB_PAT=SECRET",
+        "export SLACK_WEBHOOK_URL=https://hooks.example/SECRET",
+    ],
+)
+def test_one_that_another_command_takes_is_masked(command):
+    script = f"echo started > status.txt\n{command}\nllama-server -m a.gguf -c 32k --api-key-file k.txt\n"
+    source = api.Source("run.sh", "# gpu-advisor: gpu=H100 model=qwen3-4b\n" + script.replace("SECRET", "Zq9Zq9x"))
+    assert "Zq9" not in api.fix(source).diff + api.render(source).text
+    assert "started" in Secrets(source).masked(source.text)

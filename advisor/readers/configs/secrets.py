@@ -18,16 +18,16 @@ from gpu_advisor.rules.launch import Launch, Word
 REDACTED = "[secret]"
 Range = tuple[int, int]
 
-_HINTS = ("key", "tok", "secret", "pass", "pwd", "credential", "auth", "json", "-hft", "api", "otlp")
+_HINTS = ("key", "tok", "secret", "pass", "pwd", "credential", "auth", "json", "-hft", "api", "otlp", "_pat", "webhook")
 """Every secret's name holds one of these, which are quicker to search a large file for."""
 _NAME = re.compile(r"[\w.-]{1,200}")
 _SECRET_NAME = re.compile(
     r"(keys?|token|secret|passw(or)?d|passphrase|_pass|_pwd|credentials?|auth(orization)?|servers.json)"
-    r"(_id|_json|_?\d+)?$|api.?k|^-hft$|hf.tok(e|en)?(_|$)|^--api$|secret_|password_|otlp\w*_headers$",
+    r"(_id|_json|_?\d+)?$|api.?k|^-hft$|hf.tok(e|en)?(_|$)|^--api$|secret_|password_|otlp\w*_headers$|_pat$|webhook(_url)?$",
     re.I,
 )
 _OTHER_NAME = re.compile(
-    r"(file|path|dir|name|ref|url)$|(per|adapter|inter|first|[be]os|pad|sep|unk|mask).token$|^-+(no|enable|disable|allow)-|cors"
+    r"(file|path|dir|name|ref|(?<!webhook_)url)$|(per|adapter|inter|first|[be]os|pad|sep|unk|mask).token$|^-+(no|enable|disable|allow)-|cors"
     r"|ssl.key$|^--.*auth$",
     re.I,
 )
@@ -54,6 +54,21 @@ _VALUE_BEFORE_NAME = re.compile(r"""\bvalue["']?:[ \t]*(.+?),?\s+["']?name["']?:
 _LIST = re.compile(rf"[(\[]((?:{_QUOTED}|[^\"')\]]){{0,9999}}+)[)\]](?=[\s,;}}]|$)")
 _REST = re.compile(r"[^\r\n]{0,9999}")
 _LINE = re.compile(r"([ \t]*)(- +)?([^\r\n]*)\r?\n?")
+_VALUE = rf"(?P<value>{_QUOTED}|[^\s;|&<>]{{1,999}})"
+_TO_FILE = r">>? *[\"']?(?P<file>[^\s;|&<>\"']{1,200})[\"']?"
+_PRINTED = rf"(?:echo(?: -n)?|printf(?: [\"']?%s(?:\\n)?[\"']?)?) +{_VALUE} *"
+_HERE = r"<<-?[\"']?(?P<end>\w{1,40})[\"']?"
+_BODY = r"\r?\n(?P<value>[^<]{1,4000}?)\s(?P=end)\b"
+_BY_COMMANDS = (
+    rf"curl (?:(?!curl )[^\n;|&]){{0,500}}?(?<= )(?:-u|--user) +{_VALUE}",
+    rf"login (?:(?!login )[^\n;|&]){{0,500}}?(?<= )-p +{_VALUE}",
+    rf"{_PRINTED}\|[^\n;|&]{{0,500}}--password-stdin",
+    _PRINTED + _TO_FILE,
+    rf"{_TO_FILE} *{_HERE}{_BODY}",
+    rf"{_HERE} *{_TO_FILE}{_BODY}",
+    rf"read (?:-r )?(?P<variable>\w{{1,200}}) *<<< *{_VALUE}",
+)
+"""Where a script's other commands take one that has no name beside it. A file or a variable must be a secret's."""
 _SECRET_DATA = re.compile(r"^ *(?:stringData|data):", re.M)
 
 
@@ -214,11 +229,20 @@ def _set_in(text: str, names: set[str]) -> Iterator[Range]:
         if (name := match[0]) in names or is_secret(name):
             values = _after_flag(text, match) if name.startswith("-") else _after_name(text, match)
             yield from (_unquoted(text, *value) for value in values)
+    yield from _in_commands(text, names)
     for match in _SECRET_DATA.finditer(text) if "Secret" in text else ():
         start, end = text.rfind("\n---", 0, match.start()), text.find("\n---", match.end())
         if re.search(r"kind: *[\"']?Secret\b", text[max(start, 0) : end if end > 0 else None]):
             for first, last in _below(text, match.start(), match.end()):
                 yield _unquoted(text, text.find(": ", first, last) + 2 if ": " in text[first:last] else first, last)
+
+
+def _in_commands(text: str, names: set[str]) -> Iterator[Range]:
+    key_files = set(re.findall(r"key-file[ =]+[\"']?([^\s;\"']{1,200})", text))
+    for match in (match for pattern in _BY_COMMANDS for match in re.finditer(pattern, text)):
+        name = match.groupdict().get("file") or match.groupdict().get("variable")
+        if not name or name in names or name in key_files or is_secret(name.removesuffix(".txt")):
+            yield _unquoted(text, *match.span("value"))
 
 
 def _names_holding(parts: Iterable[str], text: str) -> Iterator[re.Match[str]]:
