@@ -4,19 +4,21 @@ import os
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import TYPE_CHECKING, Any, TypeVar
 
 from pydantic import BaseModel, ValidationError
 
 from gpu_advisor.kernels.errors import AdvisorError
 from gpu_advisor.machine import Machine
 from gpu_advisor.plan import Plan
-from gpu_advisor.readers.configs.comments import Said
 from gpu_advisor.rules.engines import engine_named
 from gpu_advisor.rules.launch import Build
 from gpu_advisor.rules.model import Model
 from gpu_advisor.rules.workload import Workload
 from gpu_advisor.units import is_size, parse_size, parse_tokens
+
+if TYPE_CHECKING:  # `recommend` uses this module, and needs no reader
+    from gpu_advisor.readers.configs.comments import Said
 
 Settings = TypeVar("Settings", bound=BaseModel)
 
@@ -30,7 +32,7 @@ class Request:
     engine: str | None = None
     build: Build = field(default_factory=Build)
 
-    def filled(self, comments: Mapping[str, Said], folder: Path) -> "Request":
+    def filled(self, comments: Mapping[str, "Said"], folder: Path) -> "Request":
         """With what it leaves open taken from comments. Their paths start at `folder`."""
 
         def said(key: str, read: Callable[[str], Any] = str) -> Any:
