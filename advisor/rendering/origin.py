@@ -18,7 +18,7 @@ from gpu_advisor.rendering import paths, words
 from gpu_advisor.rendering.options import Placement
 from gpu_advisor.rendering.secrets import referenced, takes_a_key_if_given, with_key
 from gpu_advisor.rules import builds
-from gpu_advisor.rules.assessment import verdict_of
+from gpu_advisor.rules.assessment import Finding, verdict_of
 from gpu_advisor.rules.containers import container_of
 from gpu_advisor.rules.deployment import Deployment
 from gpu_advisor.rules.engine import Engine, Listener
@@ -36,6 +36,12 @@ _SETTINGS_FILES = ("--config", "--models-preset", "--models-dir", "--models-max"
 """What these hold is in `configured`, and becomes flags."""
 _HEAD_FLAGS = ("--master-addr", "--dist-init-addr")
 _OF_THE_OLD_FORMAT = ("open-to-network", "startup-too-short", "shared-memory", "container-", "port-", "bound-to-")
+_OPEN = Finding(
+    code="open-to-network",
+    severity="warning",
+    message="the network reaches it, and it asks for no key",
+    fix="give it a key, or use --host 127.0.0.1",
+)
 
 
 @dataclass(frozen=True)
@@ -83,8 +89,9 @@ class Origin:
         findings = tuple(one for one in self.answer.findings if not one.code.startswith(_OF_THE_OLD_FORMAT))
         is_keyed = gains_key or self.checked.server.proxy_keys or (self.listener and self.listener.keyed)
         if not (is_keyed or deployment.api_key_file or is_loopback(self.placement.host or deployment.host)):
-            findings += tuple(one for one in self.answer.findings if one.code == "open-to-network")
-            notes += ["the network reaches it, and it asks for no key"]
+            notes += [_OPEN.message]
+            is_meant = contained or any(one.code == _OPEN.code for one in self.checked.silenced)
+            findings += (_OPEN,) * bool(self.listener and not is_meant)
         kept = {"choices": stored.choices, "drop_in": stored.drop_in} if stored else {}
         plan = self.answer.model_copy(
             update={"launch": command, "findings": findings, "verdict": verdict_of(findings), **kept}
@@ -276,7 +283,8 @@ class Origin:
         elif not stored and not (self.engine.name == "ollama" and checked.model and checked.model.path):
             service = replace(service, model=None, model_is_missing=False)  # a router, or an Ollama left to its users
         if not stored:
-            ignored = sorted({one.code for one in checked.silenced if not one.code.startswith(_OF_THE_OLD_FORMAT)})
+            codes = {one.code for one in checked.silenced}
+            ignored = sorted(code for code in codes if code == _OPEN.code or not code.startswith(_OF_THE_OLD_FORMAT))
             service = replace(service, validate_as=" ".join(self._comment(service.validate_as)), ignored=tuple(ignored))
         if (kind := format_of(source)).module == "modelfile" and not stored:
             lines = (self.validation.secrets.scrubbed(line) for line in kind.reader.after_model(source))

@@ -329,3 +329,12 @@ def test_what_is_left_out_is_named(config, named):
 
 def test_a_collectors_headers_are_a_secret():
     assert SECRET not in text_of(f"{VLLM}OTEL_EXPORTER_OTLP_HEADERS=x-team={SECRET} {OPEN_VLLM}", "sh")
+
+
+@pytest.mark.parametrize("to", ["sh", "systemd", "compose"])
+@pytest.mark.parametrize("config", [COMPOSED, H100 + OPEN, f"{H100}{OPEN}  # gpu-advisor: ignore open-to-network"])
+def test_an_open_server_gets_the_verdict_of_what_is_written(tmp_path, config, to):
+    result = api.render(api.Source("<stdin>", config), to)
+    (path,) = api.write_rendered(result, f"{tmp_path}/")
+    assert result.verdict == api.validate_config(path).verdict
+    assert "the network reaches it, and it asks for no key" in result.notes
