@@ -4,9 +4,11 @@ from pydantic import Field
 
 from gpu_advisor.probes.profile import Record
 
+LOOPBACK = "127.0.0.1"
+
 
 class Deployment(Record):
-    host: str = "127.0.0.1"
+    host: str = LOOPBACK
     port: int = Field(default=8080, ge=1, le=65535)
     head_address: str = "node0"
     """Where the other nodes reach the first."""

@@ -5,6 +5,7 @@ from collections.abc import Iterator
 from typing import Any
 
 from gpu_advisor.rules.containers import container_of
+from gpu_advisor.rules.deployment import LOOPBACK
 from gpu_advisor.rules.engine import Case, Checks, Listener, Problem
 from gpu_advisor.rules.engines import engine_named
 from gpu_advisor.rules.launch import Enclosure, Span, Word
@@ -12,7 +13,7 @@ from gpu_advisor.rules.proposals import flag, remedy, variable
 
 check: Checks[Any] = Checks()
 
-_EVERYWHERE, _LOOPBACK = "0.0.0.0", "127.0.0.1"
+_EVERYWHERE = "0.0.0.0"
 
 
 def is_loopback(host: str) -> bool:
@@ -55,11 +56,11 @@ def open_to_network(case: Case[Any]) -> Iterator[Problem]:
     where = "every address" if listener.host.text.strip("[]") in ("", _EVERYWHERE, "::") else listener.host.text
     message = f"the server listens on {where}{'' if listener.host.span else ' by default'}, with no API key"
     guard = f"give it a key with {listener.key_setting}" if listener.key_setting else "put a proxy in front of it"
-    close = f"publish its port on {_LOOPBACK} only" if box else f"set {listener.host_setting} to {_LOOPBACK}"
+    close = f"publish its port on {LOOPBACK} only" if box else f"set {listener.host_setting} to {LOOPBACK}"
     contained = bool(container_of(case.launch))
     # An address that the user wrote is meant to be reached, so only a key would do.
     by_default = not (contained or listener.host.span) and listener.host_setting.startswith("-")
-    closed = remedy(flag(listener.host_setting, _LOOPBACK), gives_up="other machines can no longer reach the server")
+    closed = remedy(flag(listener.host_setting, LOOPBACK), gives_up="other machines can no longer reach the server")
     yield Problem(
         "note" if contained else "warning",
         message,

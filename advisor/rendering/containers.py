@@ -19,11 +19,11 @@ from gpu_advisor.rendering.origin import Origin
 from gpu_advisor.rules import builds
 from gpu_advisor.rules.containers import container_of
 from gpu_advisor.rules.engines import ENGINES, program_of
-from gpu_advisor.writers import preload
+from gpu_advisor.rules.launch import DROP_IN
 from gpu_advisor.writers.manifests import with_secrets
 from gpu_advisor.writers.service import Container, Mount, Service
 
-_LIBRARY_INSIDE = f"/usr/lib/{preload.LIBRARY}"
+_LIBRARY_INSIDE = f"/usr/lib/{DROP_IN}"
 _SPARE_CACHE_GIB, _UNSIZED_CACHE_GIB = 10, 100
 """Assumed: for compiled kernels beside the weights, and for a model whose size is not known."""
 

@@ -20,7 +20,7 @@ from gpu_advisor.rendering.secrets import referenced, takes_a_key_if_given, with
 from gpu_advisor.rules import builds
 from gpu_advisor.rules.assessment import Finding, verdict_of
 from gpu_advisor.rules.containers import container_of
-from gpu_advisor.rules.deployment import Deployment
+from gpu_advisor.rules.deployment import LOOPBACK, Deployment
 from gpu_advisor.rules.engine import Engine, Listener
 from gpu_advisor.rules.engines import engine_named
 from gpu_advisor.rules.hardware import showing
@@ -31,7 +31,6 @@ from gpu_advisor.validation.outcome import Checked, Validation
 from gpu_advisor.writers import preload
 from gpu_advisor.writers.service import Service, services_of
 
-LOOPBACK = "127.0.0.1"
 _SETTINGS_FILES = ("--config", "--models-preset", "--models-dir", "--models-max")
 """What these hold is in `configured`, and becomes flags."""
 _HEAD_FLAGS = ("--master-addr", "--dist-init-addr")

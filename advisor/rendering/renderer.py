@@ -17,6 +17,7 @@ from gpu_advisor.rendering.origin import Origin
 from gpu_advisor.rendering.targets import TARGETS, Target, missing_files
 from gpu_advisor.rules.assessment import verdict_of
 from gpu_advisor.rules.containers import container_of
+from gpu_advisor.rules.launch import DROP_IN
 from gpu_advisor.validation.outcome import Validation
 from gpu_advisor.validation.request import Request
 from gpu_advisor.validation.validator import Validator
@@ -137,8 +138,8 @@ class _Placer:
             self._to == "sh" and self._folder and self._folder.resolve() == home.resolve()
         ):
             return service
-        mounted = (one.outside for one in origin.checked.server.mounts if one.inside.endswith(preload.LIBRARY))
-        searched = (Path(folder, preload.LIBRARY) for folder in service.env.get("LD_LIBRARY_PATH", "").split(":"))
+        mounted = (one.outside for one in origin.checked.server.mounts if one.inside.endswith(DROP_IN))
+        searched = (Path(folder, DROP_IN) for folder in service.env.get("LD_LIBRARY_PATH", "").split(":"))
         known = next((path for path in (*mounted, *searched) if path and path.parent.name == preload.FOLDER), None)
         env = {name: value for name, value in service.env.items() if not (known and value == str(known.parent))}
         return replace(service, env=env, drop_in=str(preload.library_beside(known.parents[1] if known else home)))

@@ -13,7 +13,8 @@ from gpu_advisor.kernels.errors import AdvisorError
 from gpu_advisor.rendering import paths
 from gpu_advisor.rendering.addresses import listening
 from gpu_advisor.rendering.containers import contained
-from gpu_advisor.rendering.origin import LOOPBACK, Origin
+from gpu_advisor.rendering.origin import Origin
+from gpu_advisor.rules.deployment import LOOPBACK
 from gpu_advisor.writers import manifests, preload
 from gpu_advisor.writers.service import Service
 

@@ -13,8 +13,8 @@ from types import FrameType
 import psutil
 
 from gpu_advisor.kernels.errors import AdvisorError
+from gpu_advisor.rules.deployment import LOOPBACK
 
-LOOPBACK = "127.0.0.1"
 _GRACE_S = 10
 _GUARD = 'read -r _; kill -s KILL -- "-$1"'
 """Its input closes when this process ends, even by SIGKILL."""

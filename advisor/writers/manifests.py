@@ -6,6 +6,7 @@ import shlex
 from collections.abc import Sequence
 
 from gpu_advisor.kernels.errors import AdvisorError
+from gpu_advisor.rules.deployment import LOOPBACK
 from gpu_advisor.rules.network import is_loopback
 from gpu_advisor.writers import quoting
 from gpu_advisor.writers.script import flag_groups, script, script_name
@@ -134,7 +135,7 @@ def add_model(service: Service) -> tuple[str, ...]:
 
 def url(service: Service) -> str:
     """Where this machine reaches it."""
-    host = "127.0.0.1" if service.host in ("", "0.0.0.0") else "::1" if service.host == "::" else service.host
+    host = LOOPBACK if service.host in ("", "0.0.0.0") else "::1" if service.host == "::" else service.host
     return f"http://{f'[{host}]' if ':' in host else host}:{service.port}"
 
 

@@ -7,7 +7,6 @@ from pathlib import Path
 from gpu_advisor.kernels.errors import AdvisorError
 from gpu_advisor.rules.launch import DROP_IN
 
-LIBRARY = DROP_IN
 FOLDER = "drop-in"
 """Beside plan.json."""
 UNSEARCHABLE = r"[:;]|[$][{]?(ORIGIN|LIB|PLATFORM)"
@@ -15,12 +14,12 @@ UNSEARCHABLE = r"[:;]|[$][{]?(ORIGIN|LIB|PLATFORM)"
 
 
 def preloads(env: Mapping[str, str]) -> bool:
-    return LIBRARY in re.split("[ :]", env.get("LD_PRELOAD", ""))
+    return DROP_IN in re.split("[ :]", env.get("LD_PRELOAD", ""))
 
 
 def library_beside(plan_folder: Path) -> Path:
     """The loader only warns of a library that it cannot find, and the server would then run without it."""
-    library = plan_folder.absolute() / FOLDER / LIBRARY
+    library = plan_folder.absolute() / FOLDER / DROP_IN
     if not library.is_file():
         raise AdvisorError(f"the drop-in is not at {library}: recommend --accelerate --out writes it")
     return library

@@ -8,6 +8,7 @@ from pathlib import PurePosixPath
 from gpu_advisor.plan import Plan
 from gpu_advisor.rules.engine import Engine
 from gpu_advisor.rules.engines import engine_named
+from gpu_advisor.rules.launch import DROP_IN
 from gpu_advisor.writers import preload
 from gpu_advisor.writers.service import Service, services_of, slug
 from gpu_advisor.writers.templating import render
@@ -52,6 +53,7 @@ def script(service: Service) -> str:
         slug=slug(service.title, "."),
         lines=[" ".join(group) for group in groups],
         preload=preload,
+        drop_in_name=DROP_IN,
         preloads=preload.preloads(service.env),
         has_literals=bool(re.search(r"[$`\\~]|[^ -~]", texts) or re.search("['\"]", service.model or "")),
     )

@@ -10,9 +10,10 @@ import pytest
 
 from gpu_advisor import api
 from gpu_advisor.kernels.sizes import GIB
+from gpu_advisor.verifying.process import free_port
 from support import cli, field, program
 from support.fixing import LLAMA_FLAGS, after, costs, fixed, random_launch, settings, some
-from support.llama import INSTALLED, free_port, serving
+from support.llama import INSTALLED, serving
 
 SMALL = "llama-3.1-8b"
 LONG = "llama-server -m a.gguf -c 131072 -ngl 99"

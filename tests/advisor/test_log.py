@@ -14,9 +14,10 @@ from gpu_advisor.kernels.sizes import GIB, MIB
 from gpu_advisor.readers.log import TAIL_BYTES
 from gpu_advisor.rules.logs.sightings import messages
 from gpu_advisor.validation.explanations import explanations
+from gpu_advisor.verifying.process import free_port
 from support import cli, program
 from support.fixing import after, fixed, settings
-from support.llama import INSTALLED, free_port, start_up_log
+from support.llama import INSTALLED, start_up_log
 
 MODEL = "llama-3.1-8b"
 LLAMA = "llama-server -m a.gguf -c 65536 -ngl 99"

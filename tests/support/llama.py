@@ -3,7 +3,6 @@
 import contextlib
 import os
 import re
-import socket
 import subprocess
 from collections import Counter
 from pathlib import Path
@@ -11,6 +10,7 @@ from pathlib import Path
 import pytest
 
 from gpu_advisor import api
+from gpu_advisor.verifying.process import free_port
 from support import program
 
 INSTALLED = "b9222"
@@ -22,12 +22,6 @@ def validate(flags, model, gpu="H100", *, version=None, backend=None, targets=No
     build = api.Build(version=version, backend=backend, targets=targets)
     machine = api.Machine(gpu, ram_bytes=ram)
     return api.validate([f"llama-server {flags}"], api.Workload(**workload), machine, model=model, build=build)
-
-
-def free_port():
-    with socket.socket() as listener:
-        listener.bind(("127.0.0.1", 0))
-        return listener.getsockname()[1]
 
 
 def software_devices(count):

@@ -12,12 +12,12 @@ from typing import Any, ClassVar, NamedTuple
 
 import httpx2
 
+from gpu_advisor.rules.deployment import LOOPBACK
 from gpu_advisor.rules.launch import Launch
 from gpu_advisor.rules.model import Model
 from gpu_advisor.rules.proposals import Proposal
 from gpu_advisor.rules.verifying.gate import Continuation
 from gpu_advisor.rules.verifying.timing import Arrivals
-from gpu_advisor.verifying.process import LOOPBACK
 
 SEED = 12345
 _POLL_TIMEOUT_S = 30

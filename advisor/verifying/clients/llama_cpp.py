@@ -5,12 +5,12 @@ from collections import deque
 from collections.abc import Sequence
 from typing import Any
 
+from gpu_advisor.rules.deployment import LOOPBACK
 from gpu_advisor.rules.engines import engine_named
 from gpu_advisor.rules.proposals import Proposal, flag, variable
 from gpu_advisor.rules.verifying.gate import TOP, Position
 from gpu_advisor.verifying import texts
 from gpu_advisor.verifying.clients.client import SEED, Client, Continued, Decoded, Json, Prompt, Variant
-from gpu_advisor.verifying.process import LOOPBACK
 
 _LEFT_OUT = (
     *("--api-key", "--api-key-file", "--api-prefix", "--ssl-key-file", "--ssl-cert-file", "--reuse-port"),

@@ -7,11 +7,11 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
+from gpu_advisor.rules.deployment import LOOPBACK
 from gpu_advisor.rules.proposals import Proposal, parameter, variable
 from gpu_advisor.rules.verifying.gate import TOP, Position
 from gpu_advisor.verifying import texts
 from gpu_advisor.verifying.clients.client import SEED, Client, Continued, Decoded, Prompt, Variant
-from gpu_advisor.verifying.process import LOOPBACK
 
 _BLOCK = 60
 """Characters. The filler repeats them, so that its length in tokens follows from theirs."""

@@ -4,10 +4,10 @@ import random
 from collections.abc import Sequence
 from typing import Any
 
+from gpu_advisor.rules.deployment import LOOPBACK
 from gpu_advisor.rules.proposals import Proposal, flag, variable
 from gpu_advisor.rules.verifying.gate import TOP, Position
 from gpu_advisor.verifying.clients.client import SEED, Client, Continued, Decoded, Prompt, Variant
-from gpu_advisor.verifying.process import LOOPBACK
 
 _LEFT_OUT = ("--config", "--api-key", "--ssl-keyfile", "--ssl-certfile", "--ssl-ca-certs")
 
