@@ -58,7 +58,8 @@ def recommend(
         goal = Goal(model, profile, workload.settle(model.trained_context), build, deployment, offload=offload)
         outcome = search(rules, goal, workload)
         states = choices.window_targets(rules, outcome) if local else []
-        targets: list[tuple[Device, DecodeShape | DeltaShape]] = [*choices.kernel_targets(rules, outcome), *states]
+        attention = choices.kernel_targets(rules, outcome) if local else []
+        targets: list[tuple[Device, DecodeShape | DeltaShape]] = [*attention, *states]
         if local and targets:
             tuned = machine.budgeted(local.tuned([(device.gpu, shape) for device, shape in targets]), model.path)
             # What is measured of LeapQuant may change the launch.

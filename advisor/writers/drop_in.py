@@ -21,11 +21,10 @@ from gpu_advisor.kernels.runtimes import compiler_for
 from gpu_advisor.kernels.sizes import round_up
 from gpu_advisor.kernels.sources import assemble
 from gpu_advisor.kernels.storage import digest
-from gpu_advisor.plan import Plan
 from gpu_advisor.probes.profile import Device
 from gpu_advisor.rules.launch import DROP_IN
 from gpu_advisor.rules.llama_cpp.drop_in import routes_on, targets
-from gpu_advisor.rules.llama_cpp.resolve import resolve
+from gpu_advisor.rules.llama_cpp.server import Server
 from gpu_advisor.writers.preload import FOLDER
 from gpu_advisor.writers.templating import render
 
@@ -52,11 +51,11 @@ class _Card(NamedTuple):
     """The fields of each one's `Shape`, and then of its `Route`."""
 
 
-def drop_in_files(plan: Plan) -> dict[str, bytes]:
+def drop_in_files(server: Server) -> dict[str, bytes]:
     """By path within a plan's folder."""
     if sys.platform != "linux":
         raise AdvisorError("the drop-in is a Linux library, and is built there: run --accelerate --out on the server")
-    return {f"{FOLDER}/{DROP_IN}": drop_in_library(targets(resolve(plan.model, plan.profile, plan.launch.launch())))}
+    return {f"{FOLDER}/{DROP_IN}": drop_in_library(targets(server))}
 
 
 def drop_in_library(wanted: Sequence[tuple[Device, Sequence[DecodeShape]]]) -> bytes:

@@ -41,7 +41,7 @@ def write_plan(plan: Plan, folder: Path, *, force: bool = False) -> list[Path]:
     if plan.drop_in and plan.drop_in.in_use:
         from gpu_advisor.writers.drop_in import drop_in_files  # which imports llama.cpp's rules
 
-        files |= drop_in_files(plan)
+        files |= drop_in_files(server)
     return write_files(folder, files, force=force)
 
 
