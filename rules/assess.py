@@ -50,12 +50,19 @@ def assess_resolved(
     if advised and predictable and all(finding.code not in UNKNOWN_CODES for finding in findings):
         findings += [finding for group in engine.advice for finding in group.run(case)]
     speed = with_observed_speed(engine.speed(server, load), engine, case) if predictable else None
-    drop_in = engine.drop_in(server, launch, load) if advised and predictable else None
-    drop_in = with_observed_speeds(drop_in, engine, case)
     admission = engine.admission(server, load) if predictable else None
-    return Assessment(
-        workload=load, memory=memory, speed=speed, findings=by_severity(findings), admission=admission, drop_in=drop_in
-    )
+    found = Assessment(workload=load, memory=memory, speed=speed, findings=by_severity(findings), admission=admission)
+    return with_drop_in(found, model, profile, launch, server) if advised else found
+
+
+def with_drop_in(assessment: Assessment, model: Model, profile: Profile, launch: Launch, server: object) -> Assessment:
+    """With the speeds on our kernels and on the engine's own, which the search need not work out for each candidate."""
+    if not assessment.speed:
+        return assessment
+    engine, load = engine_named(launch.engine), assessment.workload
+    case = Case(model, profile, load, server, assessment.memory, launch, engine.releases.find(launch.build.version))
+    speeds = with_observed_speeds(engine.drop_in(server, launch, load), engine, case)
+    return assessment.model_copy(update={"drop_in": speeds})
 
 
 def explanations() -> dict[str, str]:

@@ -3,7 +3,7 @@
 from dataclasses import replace
 from typing import Any, NamedTuple
 
-from gpu_advisor.rules.assess import assess_resolved
+from gpu_advisor.rules.assess import assess_resolved, with_drop_in
 from gpu_advisor.rules.assessment import DropInSpeed, Speed
 from gpu_advisor.rules.engine import Engine, Goal, Option
 from gpu_advisor.rules.engines import engine_named
@@ -57,12 +57,12 @@ def _rival(engine: Engine[Any], goal: Goal, kv_type: str, depths: list[int], *, 
 
 
 def _curve(goal: Goal, option: Option, depths: list[int]) -> Curve:
-    engine, curve = engine_named(option.launch.engine), Curve(option.kv_type, goal.load.context, {}, {})
+    curve = Curve(option.kv_type, goal.load.context, {}, {})
     for depth in (depth for depth in depths if depth <= goal.load.context):
         workload = Workload(**goal.load.model_dump() | {"depth": depth})
         assessment = assess_resolved(goal.model, goal.profile, option.launch, option.server, workload)
         if assessment.speed:
             curve.speeds[depth] = assessment.speed
-            if both := engine.drop_in(option.server, option.launch, assessment.workload):
+            if both := with_drop_in(assessment, goal.model, goal.profile, option.launch, option.server).drop_in:
                 curve.drop_in[depth] = both
     return curve

@@ -8,6 +8,7 @@ from typing import Any
 from gpu_advisor.kernels.sizes import GIB, ceil_div, show_bytes
 from gpu_advisor.probes import catalog, trust
 from gpu_advisor.probes.profile import CARDS_IN_A_MACHINE, Profile
+from gpu_advisor.rules.assess import with_drop_in
 from gpu_advisor.rules.assessment import Assessment, Finding
 from gpu_advisor.rules.engine import CARD_CODES, Engine, Goal, Option
 from gpu_advisor.rules.launch import Build
@@ -22,8 +23,8 @@ def with_remedies(engine: Engine[Any], outcome: Outcome) -> Assessment:
     goal, nearest = outcome.goal, outcome.chosen
     if nearest.passes or nearest.refusals:
         rest = (finding for finding in nearest.assessment.findings if finding not in nearest.refusals)
-        drop_in = engine.drop_in(nearest.server, nearest.launch, goal.load) if nearest.assessment.speed else None
-        return nearest.assessment.model_copy(update={"findings": (*nearest.refusals, *rest), "drop_in": drop_in})
+        ordered = nearest.assessment.model_copy(update={"findings": (*nearest.refusals, *rest)})
+        return with_drop_in(ordered, goal.model, goal.profile, nearest.launch, nearest.server)
     fix = f"these would fit: {'; '.join(what_would_fit(engine, outcome)) or 'more cards, or a smaller model'}"
     message = f"no cache type leaves safe room for {goal.load.context:,} tokens"
     findings = (Finding(code="nothing-fits", severity="error", message=message, fix=fix), *nearest.assessment.findings)

@@ -43,6 +43,13 @@ def test_advice_is_corrected_once_however_often_it_is_verified(run, card, tiny, 
     assert len(store.observations(card.reports()[0])) == 1
 
 
+def test_the_speed_without_the_drop_in_is_corrected_as_the_plans_own_is(run, tiny):
+    assert run().stored
+    plan = recommended(tiny)
+    assert plan.drop_in.without_tokens_per_s == pytest.approx(plan.speed.decode_tokens_per_s)
+    assert plan.drop_in == api.validate_plan(plan).drop_in
+
+
 def test_only_a_like_model_engine_and_build_is_corrected(run, tiny, gguf):
     other = gguf("llama --layers 3 --embd 256 --ff 512 --vocab 300 --heads 4 --kv-heads 2")
     asks = [(other, {}), (tiny, {"engine": "ollama"}), (tiny, {"build": api.Build(version="b9222")})]
