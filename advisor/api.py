@@ -6,7 +6,7 @@ from typing import Any, TypedDict, Unpack
 
 from gpu_advisor.fix import Fix
 from gpu_advisor.fixing.saving import write_fix
-from gpu_advisor.kernels.decode.shape import DecodeShape
+from gpu_advisor.kernels.attention.shape import AttentionShape
 from gpu_advisor.kernels.errors import AdvisorError
 from gpu_advisor.kernels.gpu import Backend
 from gpu_advisor.kernels.leapquant.shape import DeltaShape
@@ -69,7 +69,7 @@ __all__ = [
 
 
 def probe(
-    shapes: Sequence[DecodeShape | DeltaShape] = (), *, backend: Backend | None = None, progress: Progress = quietly
+    shapes: Sequence[AttentionShape | DeltaShape] = (), *, backend: Backend | None = None, progress: Progress = quietly
 ) -> Profile:
     """Measure this machine afresh, and tune the decode kernel or time LeapQuant for each shape."""
     with this_machine(backend, progress) as local:

@@ -4,7 +4,7 @@ import contextlib
 from dataclasses import replace
 
 from gpu_advisor.installed import installed_build
-from gpu_advisor.kernels.decode.shape import DecodeShape
+from gpu_advisor.kernels.attention.shape import AttentionShape
 from gpu_advisor.kernels.errors import AdvisorError
 from gpu_advisor.kernels.leapquant.shape import DeltaShape
 from gpu_advisor.machine import Machine, Progress, quietly, this_machine
@@ -59,7 +59,7 @@ def recommend(
         outcome = search(rules, goal, workload)
         states = choices.window_targets(rules, outcome) if local else []
         attention = choices.kernel_targets(rules, outcome) if local else []
-        targets: list[tuple[Device, DecodeShape | DeltaShape]] = [*attention, *states]
+        targets: list[tuple[Device, AttentionShape | DeltaShape]] = [*attention, *states]
         if local and targets:
             tuned = machine.budgeted(local.tuned([(device.gpu, shape) for device, shape in targets]), model.path)
             # What is measured of LeapQuant may change the launch.

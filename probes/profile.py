@@ -5,8 +5,8 @@ from typing import Literal
 
 from pydantic import BaseModel, ConfigDict, Field, NonNegativeInt, PositiveFloat, PositiveInt
 
-from gpu_advisor.kernels.decode.shape import DecodeShape
-from gpu_advisor.kernels.decode.tuning import Tuning
+from gpu_advisor.kernels.attention.shape import AttentionShape
+from gpu_advisor.kernels.attention.tuning import Tuning
 from gpu_advisor.kernels.gpu import Gpu
 from gpu_advisor.kernels.leapquant.measurement import Measurement
 from gpu_advisor.kernels.leapquant.shape import DeltaShape
@@ -120,7 +120,7 @@ class Device(Record):
     def with_free(self, free_bytes: int) -> "Device":
         return self.model_copy(update={"vram": self.vram.model_copy(update={"free_bytes": max(0, free_bytes)})})
 
-    def tuning(self, shape: DecodeShape) -> Tuning | None:
+    def tuning(self, shape: AttentionShape) -> Tuning | None:
         return next((tuning for tuning in self.tunings if tuning.shape == shape), None)
 
     def measurement(self, shape: DeltaShape) -> Measurement | None:

@@ -4,15 +4,15 @@ from typing import Literal
 
 from pydantic import Field
 
-from gpu_advisor.kernels.decode.shape import DecodeShape
-from gpu_advisor.kernels.decode.tuning import Tuning
+from gpu_advisor.kernels.attention.shape import AttentionShape
+from gpu_advisor.kernels.attention.tuning import Tuning
 from gpu_advisor.kernels.gpu import Backend, Gpu
 from gpu_advisor.kernels.leapquant.measurement import Measurement
 from gpu_advisor.kernels.leapquant.shape import DeltaShape
 from gpu_advisor.probes.drivers.report import Report
 from gpu_advisor.probes.profile import Accounting, Figure, Rate, Record
 
-Shape = DecodeShape | DeltaShape
+Shape = AttentionShape | DeltaShape
 Probe = Literal[
     "devices", "free memory", "memory accounting", "arithmetic", "bandwidth", "split-K", "LeapQuant", "link", "host"
 ]

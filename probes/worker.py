@@ -6,7 +6,7 @@ import os
 import threading
 from queue import SimpleQueue
 
-from gpu_advisor.kernels.decode.tuner import tune
+from gpu_advisor.kernels.attention.tuner import tune
 from gpu_advisor.kernels.errors import AdvisorError, GpuError
 from gpu_advisor.kernels.gpu import Gpu
 from gpu_advisor.kernels.leapquant import bench

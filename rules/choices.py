@@ -4,9 +4,9 @@ import functools
 from collections.abc import Iterator, Sequence
 from typing import Any
 
-from gpu_advisor.kernels.decode.config import geometry
-from gpu_advisor.kernels.decode.shape import DecodeShape
-from gpu_advisor.kernels.decode.space import untuned
+from gpu_advisor.kernels.attention.decode.config import geometry
+from gpu_advisor.kernels.attention.decode.space import untuned
+from gpu_advisor.kernels.attention.shape import AttentionShape
 from gpu_advisor.kernels.errors import AdvisorError
 from gpu_advisor.kernels.leapquant.shape import DeltaShape
 from gpu_advisor.kernels.sizes import ceil_div, show_bytes
@@ -35,14 +35,14 @@ class Choices(Record):
 
 def decode_shape(
     model: Model, load: Load, kv_type: str, batch: int, *, ranks: int = 1, page: int | None = None
-) -> DecodeShape | None:
+) -> AttentionShape | None:
     """One rank's, or None where no kernel of ours takes it. An engine without pages marks its cells with a mask."""
     shape = model.attention
     if not shape or shape.chunked or shape.indexer or (shape.key_size != shape.value_size and not shape.latent):
         return None
     k_type, v_type = halves(kv_type)
     try:
-        return DecodeShape(
+        return AttentionShape(
             heads=max(1, shape.heads // ranks),
             kv_heads=max(1, shape.kv_heads // ranks),
             head_size=shape.key_size,
@@ -64,7 +64,7 @@ def decode_shape(
 
 def server_targets(
     engine: Engine[Any], model: Model, server: object, load: Load, kv_type: str
-) -> list[tuple[Device, DecodeShape]]:
+) -> list[tuple[Device, AttentionShape]]:
     """One card of each kind that a resolved launch uses, with the attention shape that it will decode."""
     memory = engine.memory(server)
     batch = max(1, ceil_div(memory.holds(load), engine.pools(server)))
@@ -75,11 +75,11 @@ def server_targets(
 
 
 def probe_targets(
-    devices: Sequence[Device], shapes: Sequence[DecodeShape | DeltaShape]
-) -> Iterator[tuple[Device, DecodeShape | DeltaShape]]:
+    devices: Sequence[Device], shapes: Sequence[AttentionShape | DeltaShape]
+) -> Iterator[tuple[Device, AttentionShape | DeltaShape]]:
     """LeapQuant takes longer, so one card of a kind times it: with all the heads, and with its share of them."""
     for shape in shapes:
-        if isinstance(shape, DecodeShape):
+        if isinstance(shape, AttentionShape):
             yield from ((device, shape) for device in devices)
             continue
         for device in hardware.kinds(devices):
@@ -87,7 +87,7 @@ def probe_targets(
             yield from ((device, part) for part in dict.fromkeys([shape, leapquant.share(shape, alike)]))
 
 
-def kernel_targets(engine: Engine[Any], outcome: Outcome) -> list[tuple[Device, DecodeShape]]:
+def kernel_targets(engine: Engine[Any], outcome: Outcome) -> list[tuple[Device, AttentionShape]]:
     goal, option = outcome.goal, outcome.chosen
     return server_targets(engine, goal.model, option.server, goal.load, option.kv_type) if option.passes else []
 
@@ -181,7 +181,7 @@ def _runner_up(engine: Engine[Any], outcome: Outcome, option: Option) -> RunnerU
     return RunnerUp(value=option.kv_type, why=why)
 
 
-def _split_factor(engine: Engine[Any], targets: list[tuple[Device, DecodeShape]]) -> Choice:
+def _split_factor(engine: Engine[Any], targets: list[tuple[Device, AttentionShape]]) -> Choice:
     if not targets:
         return Choice(value=None, why="no kernel of ours takes this plan's attention, so none is emitted")
     device, shape = targets[0]

@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 from typing import Any
 
-from gpu_advisor.kernels.decode.space import untuned
+from gpu_advisor.kernels.attention.decode.space import untuned
 from gpu_advisor.kernels.sizes import ceil_div
 from gpu_advisor.rules.engine import Case, Checks, Problem
 from gpu_advisor.rules.engines import engine_named

@@ -5,7 +5,7 @@ from dataclasses import asdict, replace
 from typing import TYPE_CHECKING, Any
 
 from gpu_advisor.commands.kernel_family import Checked, Family, Timed, read_shape
-from gpu_advisor.kernels.decode.shape import CACHE_TYPES, SCALED_TYPES, DecodeShape
+from gpu_advisor.kernels.attention.shape import CACHE_TYPES, SCALED_TYPES, AttentionShape
 from gpu_advisor.writers.terminal import table
 
 if TYPE_CHECKING:
@@ -26,29 +26,29 @@ _FORM = (
 )
 
 
-def _parse(text: str, types: Sequence[str] | None) -> list[DecodeShape]:
+def _parse(text: str, types: Sequence[str] | None) -> list[AttentionShape]:
     first, plus, rest = text.partition("+")
     spelt = _NAMED_SHAPES.get(first.strip().upper(), first) + plus + rest
     sizes, features = read_shape(spelt, _FORM, 6, ("page", "window", "latent"), _SWITCHES)
     batch, heads, kv_heads, head_size, length, queries = sizes
     changes: dict[str, Any] = {key.removeprefix("non_"): _SWITCHES.get(key, n) for key, n in features.items()}
-    shape = DecodeShape(heads, kv_heads, head_size, length, queries=queries, batch=batch, **changes)
+    shape = AttentionShape(heads, kv_heads, head_size, length, queries=queries, batch=batch, **changes)
     possible = [kind for kind in CACHE_TYPES if head_size % 32 == 0 or kind not in SCALED_TYPES]
     pairs = (kinds.partition("/") for kinds in types or possible)
     return [replace(shape, k_type=k_type, v_type=v_type or k_type) for k_type, _, v_type in pairs]
 
 
-def _check(runtime: "Runtime", shape: DecodeShape) -> Checked:
-    from gpu_advisor.kernels.decode.check import worst_errors, wrong
-    from gpu_advisor.kernels.decode.space import candidates
+def _check(runtime: "Runtime", shape: AttentionShape) -> Checked:
+    from gpu_advisor.kernels.attention.check import worst_errors, wrong
+    from gpu_advisor.kernels.attention.decode.space import candidates
 
     configs = candidates(shape, runtime.gpu)
     errors = worst_errors(runtime, shape, configs)
     return Checked(max(errors), not wrong(shape, configs, errors))
 
 
-def _bench(runtime: "Runtime", cases: Sequence[tuple[str, DecodeShape]], peers: bool) -> Iterator[Timed]:
-    from gpu_advisor.kernels.decode.bench import compare, installed_peers
+def _bench(runtime: "Runtime", cases: Sequence[tuple[str, AttentionShape]], peers: bool) -> Iterator[Timed]:
+    from gpu_advisor.kernels.attention.bench import compare, installed_peers
 
     rivals = installed_peers(runtime.gpu) if peers else {}
     for name, shape in cases:

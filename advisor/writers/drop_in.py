@@ -11,9 +11,15 @@ from importlib.resources import files
 from pathlib import Path
 from typing import NamedTuple
 
-from gpu_advisor.kernels.decode.config import MERGE_THREADS, DecodeConfig, geometry, merge_source, split_source
-from gpu_advisor.kernels.decode.routes import TRIAL_BYTES
-from gpu_advisor.kernels.decode.shape import DecodeShape
+from gpu_advisor.kernels.attention.decode.config import (
+    MERGE_THREADS,
+    DecodeConfig,
+    geometry,
+    merge_source,
+    split_source,
+)
+from gpu_advisor.kernels.attention.decode.routes import TRIAL_BYTES
+from gpu_advisor.kernels.attention.shape import AttentionShape
 from gpu_advisor.kernels.errors import AdvisorError
 from gpu_advisor.kernels.formats import FORMATS
 from gpu_advisor.kernels.gpu import Gpu
@@ -58,7 +64,7 @@ def drop_in_files(server: Server) -> dict[str, bytes]:
     return {f"{FOLDER}/{DROP_IN}": drop_in_library(targets(server))}
 
 
-def drop_in_library(wanted: Sequence[tuple[Device, Sequence[DecodeShape]]]) -> bytes:
+def drop_in_library(wanted: Sequence[tuple[Device, Sequence[AttentionShape]]]) -> bytes:
     """For each kind of card, kernels for those shapes at any length and batch up to theirs."""
     kernels: dict[_Kernel, int] = {}
     cards = [_card(device, shapes, kernels) for device, shapes in wanted]
@@ -71,13 +77,13 @@ def drop_in_library(wanted: Sequence[tuple[Device, Sequence[DecodeShape]]]) -> b
     return _linked(sources | {"table.c": table.encode()})
 
 
-def _card(device: Device, shapes: Sequence[DecodeShape], kernels: dict[_Kernel, int]) -> _Card:
+def _card(device: Device, shapes: Sequence[AttentionShape], kernels: dict[_Kernel, int]) -> _Card:
     gpu = device.gpu
 
     def number(source: str, name: str, *sizes: int) -> int:
         return kernels.setdefault(_Kernel(gpu.arch, source, name, *sizes), len(kernels))
 
-    def row(shape: DecodeShape, config: DecodeConfig) -> tuple[tuple[int, ...], tuple[int, ...]]:
+    def row(shape: AttentionShape, config: DecodeConfig) -> tuple[tuple[int, ...], tuple[int, ...]]:
         at = geometry(shape, config)
         shared = at.shared_bytes, gpu.shared_percent(at.unit_shared_bytes)
         split = number(split_source(shape, config), "decode_split", at.threads, *shared)
@@ -89,7 +95,7 @@ def _card(device: Device, shapes: Sequence[DecodeShape], kernels: dict[_Kernel, 
         return (*sizes, *types, *switches, shape.queries), launch
 
     taken = list(routes_on(device, shapes))
-    extent = assemble("kernels/decode/extent.cu", defines={"THREADS": _EXTENT_THREADS})
+    extent = assemble("kernels/attention/decode/extent.cu", defines={"THREADS": _EXTENT_THREADS})
     return _Card(
         gpu=gpu,
         workspace_bytes=round_up(max(geometry(*route).workspace_bytes for route in taken), 16),

@@ -5,9 +5,9 @@ from importlib.resources import files
 
 from pydantic_core import to_json
 
-from gpu_advisor.kernels.decode.config import MERGE_THREADS, geometry, source, tolerance
-from gpu_advisor.kernels.decode.shape import CACHE_TYPES, DecodeShape
-from gpu_advisor.kernels.decode.space import untuned
+from gpu_advisor.kernels.attention.decode.config import MERGE_THREADS, geometry, source, tolerance
+from gpu_advisor.kernels.attention.decode.space import untuned
+from gpu_advisor.kernels.attention.shape import CACHE_TYPES, AttentionShape
 from gpu_advisor.kernels.gpu import Gpu
 from gpu_advisor.kernels.leapquant import shape as leapquant
 from gpu_advisor.kernels.leapquant.shape import DeltaShape
@@ -18,18 +18,18 @@ _SUFFIXES = {"cuda": "cu", "hip": "hip", "opencl": "cl"}
 _STREAMS = {"cuda": "a cudaStream_t", "hip": "a hipStream_t", "opencl": "an in-order cl_command_queue"}
 
 
-def kernel_files(device: Device, shape: DecodeShape | DeltaShape) -> dict[str, bytes]:
+def kernel_files(device: Device, shape: AttentionShape | DeltaShape) -> dict[str, bytes]:
     """By path within a plan's folder."""
     card = re.sub("[^a-z0-9]+", "-", device.gpu.name.lower()).strip("-") or "gpu"
-    folder = card if isinstance(shape, DecodeShape) else f"{card}/leapquant"
+    folder = card if isinstance(shape, AttentionShape) else f"{card}/leapquant"
     return {f"kernels/{folder}/{name}": data for name, data in standalone_files(device, shape).items()}
 
 
-def standalone_files(device: Device, shape: DecodeShape | DeltaShape) -> dict[str, bytes]:
-    return _decode(device, shape) if isinstance(shape, DecodeShape) else _leapquant(device, shape)
+def standalone_files(device: Device, shape: AttentionShape | DeltaShape) -> dict[str, bytes]:
+    return _decode(device, shape) if isinstance(shape, AttentionShape) else _leapquant(device, shape)
 
 
-def _decode(device: Device, shape: DecodeShape) -> dict[str, bytes]:
+def _decode(device: Device, shape: AttentionShape) -> dict[str, bytes]:
     gpu, tuning = device.gpu, device.tuning(shape)
     timed = tuning.best if tuning and not device.tuning_doubt else None
     config = timed.config if timed else untuned(shape, gpu, device.rate_values)

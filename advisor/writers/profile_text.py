@@ -1,6 +1,6 @@
 """A profile for the terminal."""
 
-from gpu_advisor.kernels.decode.tuning import Tuning
+from gpu_advisor.kernels.attention.tuning import Tuning
 from gpu_advisor.kernels.leapquant.measurement import Drift, Measurement
 from gpu_advisor.kernels.sizes import MIB, show_bytes
 from gpu_advisor.probes.profile import Device, Figure, Profile, Rate

@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from gpu_advisor.kernels.decode.reference import Bytes, Floats, quantise
+from gpu_advisor.kernels.attention.reference import Bytes, Floats, quantise
 from gpu_advisor.kernels.leapquant import reference
 from gpu_advisor.kernels.leapquant.launcher import Fused, LeapQuant, Operands, Pool, integers, upload
 from gpu_advisor.kernels.leapquant.reference import Blob, Tokens, distance

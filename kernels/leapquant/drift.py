@@ -5,7 +5,7 @@ from dataclasses import replace
 
 import numpy as np
 
-from gpu_advisor.kernels.decode.reference import Floats, quantise
+from gpu_advisor.kernels.attention.reference import Floats, quantise
 from gpu_advisor.kernels.leapquant import reference
 from gpu_advisor.kernels.leapquant.launcher import LeapQuant, Pool, integers, upload
 from gpu_advisor.kernels.leapquant.measurement import Drift

@@ -7,7 +7,7 @@ from collections.abc import Iterator
 import torch
 from fla.ops.gated_delta_rule import fused_recurrent_gated_delta_rule
 
-from gpu_advisor.kernels.decode.peers import Contender
+from gpu_advisor.kernels.attention.peers import Contender
 from gpu_advisor.kernels.leapquant.shape import STATE_BYTES, DeltaShape
 from gpu_advisor.kernels.leapquant.workbench import Workbench
 from gpu_advisor.kernels.pytorch.timing import graph_arm

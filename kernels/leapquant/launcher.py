@@ -4,7 +4,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from gpu_advisor.kernels.decode.reference import Floats, dequantise, quantise
+from gpu_advisor.kernels.attention.reference import Floats, dequantise, quantise
 from gpu_advisor.kernels.leapquant.reference import Gates, Tokens
 from gpu_advisor.kernels.leapquant.shape import KERNELS, SIZE, DeltaShape, grid_of, source
 from gpu_advisor.kernels.runtimes.base import Argument, Buffer, Runtime

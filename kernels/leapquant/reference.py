@@ -5,7 +5,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from gpu_advisor.kernels.decode.reference import Bytes, Floats, dequantise, quantise
+from gpu_advisor.kernels.attention.reference import Bytes, Floats, dequantise, quantise
 from gpu_advisor.kernels.leapquant.layout import BlobLayout
 from gpu_advisor.kernels.leapquant.shape import SIZE, TAPS, DeltaShape
 

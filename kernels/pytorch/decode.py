@@ -7,10 +7,16 @@ from typing import NamedTuple
 import torch
 from torch import Tensor
 
-from gpu_advisor.kernels.decode.config import MERGE_THREADS, DecodeConfig, geometry, merge_source, split_source
-from gpu_advisor.kernels.decode.routes import splits_for_any_lengths
-from gpu_advisor.kernels.decode.shape import BLOCK_BYTES, DecodeShape
-from gpu_advisor.kernels.decode.space import untuned
+from gpu_advisor.kernels.attention.decode.config import (
+    MERGE_THREADS,
+    DecodeConfig,
+    geometry,
+    merge_source,
+    split_source,
+)
+from gpu_advisor.kernels.attention.decode.routes import splits_for_any_lengths
+from gpu_advisor.kernels.attention.decode.space import untuned
+from gpu_advisor.kernels.attention.shape import BLOCK_BYTES, AttentionShape
 from gpu_advisor.kernels.errors import AdvisorError
 from gpu_advisor.kernels.pytorch.calls import NO_GRADIENT, TYPES, Call, card_at, require, require_one_device
 from gpu_advisor.kernels.sizes import power_of_two_above
@@ -61,7 +67,7 @@ def _type_of(cache: Tensor, size: int) -> str:
     raise AdvisorError(f"a cache of {cache.shape[-1]} {cache.dtype} holds no head of {size} that the kernels read")
 
 
-def describe(given: Tensors, *, causal: bool, window: int, soft_cap: float) -> tuple[DecodeShape, tuple[int, ...]]:
+def describe(given: Tensors, *, causal: bool, window: int, soft_cap: float) -> tuple[AttentionShape, tuple[int, ...]]:
     """The shape, and the split kernel's strides and length. Whatever would make it read out of bounds is refused."""
     q, k, v, lengths, pages, mask, sinks = given
     q = q[:, None] if q.dim() == 3 else q
@@ -109,7 +115,7 @@ def describe(given: Tensors, *, causal: bool, window: int, soft_cap: float) -> t
     require(aligned, "each head's elements must lie together, at strides that are multiples of 16 bytes")
 
     k_type = _type_of(k, size)
-    shape = DecodeShape(
+    shape = AttentionShape(
         *(heads, k.shape[2], size, tokens, k_type, k_type if latent else _type_of(v, size), queries, batch),
         latent=value_size * latent,
         causal=causal,
@@ -127,7 +133,7 @@ def describe(given: Tensors, *, causal: bool, window: int, soft_cap: float) -> t
 
 
 @functools.cache
-def _kernels(index: int, shape: DecodeShape) -> tuple[DecodeConfig, object, object]:
+def _kernels(index: int, shape: AttentionShape) -> tuple[DecodeConfig, object, object]:
     runtime = card_at(index).runtime
     config = untuned(shape, runtime.gpu, _RATES)
     config = replace(config, splits=splits_for_any_lengths(shape, config, runtime.gpu))

@@ -4,9 +4,9 @@ import re
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
 
-from gpu_advisor.kernels.decode.routes import SHORTEST, Route, routes, testable_length
-from gpu_advisor.kernels.decode.shape import DecodeShape
-from gpu_advisor.kernels.decode.space import untuned
+from gpu_advisor.kernels.attention.decode.routes import SHORTEST, Route, routes, testable_length
+from gpu_advisor.kernels.attention.decode.space import untuned
+from gpu_advisor.kernels.attention.shape import AttentionShape
 from gpu_advisor.kernels.errors import AdvisorError
 from gpu_advisor.kernels.gpu import Gpu
 from gpu_advisor.kernels.sizes import ceil_div
@@ -64,7 +64,7 @@ def options_needed(server: Server) -> str:
     return slots + (f" --speculative {server.drafted}" if drafts else "")
 
 
-def _shape(server: Server, shape: Attention, k_type: str, v_type: str, share: float = 1) -> DecodeShape | None:
+def _shape(server: Server, shape: Attention, k_type: str, v_type: str, share: float = 1) -> AttentionShape | None:
     """A window is in llama.cpp's mask, and a sparse model's own kernel reads far less."""
     if shape.indexer or not share or (shape.key_size != shape.value_size and not shape.latent):
         return None
@@ -73,7 +73,7 @@ def _shape(server: Server, shape: Attention, k_type: str, v_type: str, share: fl
         return None
     kv_heads = max(1, round(shape.kv_heads * share))
     try:
-        return DecodeShape(
+        return AttentionShape(
             *(kv_heads * shape.group, kv_heads, shape.key_size, 0, k_type, v_type),
             latent=shape.value_size if shape.value_size < shape.key_size else 0,
             causal=False,
@@ -96,7 +96,7 @@ def _most_queries(server: Server) -> int:
     return min(_MOST_QUERIES, max(_LEAST_QUERIES, 1 + server.drafted))
 
 
-def _shapes(server: Server) -> Iterator[tuple[Device, DecodeShape]]:
+def _shapes(server: Server) -> Iterator[tuple[Device, AttentionShape]]:
     for device, layer, share in _layers(server):
         length = server.cells_of(layer) if layer.window else max(server.stream_cells, _LEAST_LENGTH)
         for shape in filter(None, (_shape(server, layer, *halves(kind), share) for kind in KV_TYPES)):
@@ -107,9 +107,9 @@ def _shapes(server: Server) -> Iterator[tuple[Device, DecodeShape]]:
         yield from _shapes(server.drafter)
 
 
-def targets(server: Server) -> list[tuple[Device, list[DecodeShape]]]:
+def targets(server: Server) -> list[tuple[Device, list[AttentionShape]]]:
     """One card of each kind, with all that the library is to hold for it."""
-    kinds: dict[str, tuple[Device, dict[DecodeShape, DecodeShape]]] = {}
+    kinds: dict[str, tuple[Device, dict[AttentionShape, AttentionShape]]] = {}
     for device, shape in sorted(_shapes(server), key=lambda target: (target[1].length, target[1].batch)):
         native = replace(device.gpu, backend="cuda" if device.gpu.sm else "hip")  # it may have been probed by OpenCL
         _, widest = kinds.setdefault(native.name, (device.model_copy(update={"gpu": native}), {}))
@@ -117,11 +117,11 @@ def targets(server: Server) -> list[tuple[Device, list[DecodeShape]]]:
     return [(device, sorted(widest.values(), key=lambda x: (x.k_type, x.v_type))) for device, widest in kinds.values()]
 
 
-def _kernel_of(shape: DecodeShape) -> DecodeShape:
+def _kernel_of(shape: AttentionShape) -> AttentionShape:
     return replace(shape, length=0, batch=1, causal=False, window=0)
 
 
-def routes_on(device: Device, shapes: Sequence[DecodeShape]) -> Iterator[Route]:
+def routes_on(device: Device, shapes: Sequence[AttentionShape]) -> Iterator[Route]:
     tuned = {} if device.tuning_doubt else {_kernel_of(tuning.shape): tuning.best.config for tuning in device.tunings}
     for shape in shapes:
         config = tuned.get(_kernel_of(shape)) or untuned(shape, device.gpu, device.rate_values)

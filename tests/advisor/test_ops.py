@@ -6,9 +6,9 @@ from dataclasses import replace
 import numpy as np
 import pytest
 
-from gpu_advisor.kernels.decode import launcher, operands, reference
-from gpu_advisor.kernels.decode.shape import DecodeShape
-from gpu_advisor.kernels.decode.space import candidates
+from gpu_advisor.kernels.attention import launcher, operands, reference
+from gpu_advisor.kernels.attention.decode.space import candidates
+from gpu_advisor.kernels.attention.shape import AttentionShape
 from gpu_advisor.kernels.errors import AdvisorError
 from support import open_runtime
 
@@ -17,7 +17,7 @@ from gpu_advisor import ops  # noqa: E402
 from gpu_advisor.kernels.pytorch import decode  # noqa: E402
 
 DTYPES = {"f32": torch.float32, "f16": torch.float16, "bf16": torch.bfloat16}
-PAGED = DecodeShape(8, 2, 64, 333, "bf16", "bf16", batch=3, page=16, io_type="bf16")
+PAGED = AttentionShape(8, 2, 64, 333, "bf16", "bf16", batch=3, page=16, io_type="bf16")
 LAYOUTS = {  # from [page, K or V, token, head, element]
     "side by side": lambda x: x.permute(0, 2, 3, 1, 4).flatten(3).transpose(1, 2),
     "side by side, by head": lambda x: x.permute(0, 3, 2, 1, 4).flatten(3),
@@ -25,10 +25,10 @@ LAYOUTS = {  # from [page, K or V, token, head, element]
     "halves of each page": lambda x: x,
 }
 SHAPES = [
-    DecodeShape(8, 2, 128, 700, queries=3, batch=2, io_type="f16", window=300, sinks=True),
-    DecodeShape(6, 3, 64, 701, "q8_0", "q4_0", batch=2, mask=True, causal=False, soft_cap=True),
-    DecodeShape(8, 2, 128, 700, "fp8", "fp8", queries=2, strided=True, io_type="bf16"),
-    DecodeShape(16, 1, 576, 300, "bf16", "bf16", batch=2, latent=512, io_type="bf16"),
+    AttentionShape(8, 2, 128, 700, queries=3, batch=2, io_type="f16", window=300, sinks=True),
+    AttentionShape(6, 3, 64, 701, "q8_0", "q4_0", batch=2, mask=True, causal=False, soft_cap=True),
+    AttentionShape(8, 2, 128, 700, "fp8", "fp8", queries=2, strided=True, io_type="bf16"),
+    AttentionShape(16, 1, 576, 300, "bf16", "bf16", batch=2, latent=512, io_type="bf16"),
 ]
 
 

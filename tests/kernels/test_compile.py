@@ -7,9 +7,9 @@ from concurrent.futures import ThreadPoolExecutor
 import pytest
 
 from gpu_advisor.kernels import ceiling
-from gpu_advisor.kernels.decode.config import source
-from gpu_advisor.kernels.decode.shape import DecodeShape
-from gpu_advisor.kernels.decode.space import candidates
+from gpu_advisor.kernels.attention.decode.config import source
+from gpu_advisor.kernels.attention.decode.space import candidates
+from gpu_advisor.kernels.attention.shape import AttentionShape
 from gpu_advisor.kernels.errors import GpuError
 from gpu_advisor.kernels.leapquant import shape as leapquant
 from gpu_advisor.kernels.runtimes.base import cached_binary
@@ -18,8 +18,8 @@ from gpu_advisor.probes.measurements.transfers import EMPTY_SOURCE
 from support import CUDA_TARGETS, HIP_TARGETS, compiler, instructions, target
 
 SHAPES = [
-    DecodeShape(32, 8, 128, 32768, "q8_0", "f16"),
-    DecodeShape(
+    AttentionShape(32, 8, 128, 32768, "q8_0", "f16"),
+    AttentionShape(
         8, 2, 256, 32768, "q4_0", "fp8", window=99, mask=True, soft_cap=True, sinks=True, page=16, strided=True
     ),
 ]

@@ -2,9 +2,9 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from gpu_advisor.kernels.decode.config import geometry
-from gpu_advisor.kernels.decode.shape import CACHE_TYPES, DecodeShape
-from gpu_advisor.kernels.decode.space import candidates, split_factors, untuned
+from gpu_advisor.kernels.attention.decode.config import geometry
+from gpu_advisor.kernels.attention.decode.space import candidates, split_factors, untuned
+from gpu_advisor.kernels.attention.shape import CACHE_TYPES, AttentionShape
 from gpu_advisor.kernels.errors import AdvisorError
 from gpu_advisor.kernels.gpu import visible
 from gpu_advisor.kernels.timer import mirrored
@@ -12,7 +12,7 @@ from gpu_advisor.probes import catalog
 from support import CUDA_TARGETS, HIP_TARGETS, target
 
 shapes = st.builds(
-    lambda group, kv_heads, *rest: DecodeShape(group * kv_heads, kv_heads, *rest),
+    lambda group, kv_heads, *rest: AttentionShape(group * kv_heads, kv_heads, *rest),
     st.integers(1, 64),
     st.integers(1, 40),
     st.sampled_from([32, 64, 96, 128, 192, 256, 512, 576, 1024]),
@@ -44,7 +44,7 @@ def test_every_candidate_can_be_launched(shape, arch):
 )
 def test_a_shape_without_a_kernel_is_refused(shape, cause):
     with pytest.raises(AdvisorError, match=cause):
-        DecodeShape(*shape)
+        AttentionShape(*shape)
 
 
 @pytest.mark.parametrize(
@@ -62,7 +62,7 @@ def test_a_shape_without_a_kernel_is_refused(shape, cause):
 )
 def test_the_rates_choose_the_variant(card, kind, variant):
     device = catalog.lookup(card).device()
-    assert untuned(DecodeShape(32, 8, 128, 32768, kind, kind), device.gpu, device.rate_values).variant == variant
+    assert untuned(AttentionShape(32, 8, 128, 32768, kind, kind), device.gpu, device.rate_values).variant == variant
 
 
 def test_mirroring_cancels_a_drift():

@@ -5,24 +5,24 @@ from dataclasses import replace
 import numpy as np
 import pytest
 
-from gpu_advisor.kernels.decode import launcher, operands, reference
-from gpu_advisor.kernels.decode.check import errors_on, worst_errors, wrong
-from gpu_advisor.kernels.decode.config import geometry, split_source, tolerance
-from gpu_advisor.kernels.decode.shape import CACHE_TYPES, DecodeShape
-from gpu_advisor.kernels.decode.space import candidates
+from gpu_advisor.kernels.attention import launcher, operands, reference
+from gpu_advisor.kernels.attention.check import errors_on, worst_errors, wrong
+from gpu_advisor.kernels.attention.decode.config import geometry, split_source, tolerance
+from gpu_advisor.kernels.attention.decode.space import candidates
+from gpu_advisor.kernels.attention.shape import CACHE_TYPES, AttentionShape
 from gpu_advisor.kernels.sizes import GIB
 from support import open_runtime
 
 PLAIN = [
-    DecodeShape(8, 2, 128, 1000),
-    DecodeShape(8, 2, 128, 1000, "q8_0", "q8_0", queries=2, batch=2, causal=False),
-    DecodeShape(12, 2, 256, 1000, "q4_0", "q4_0", queries=3),
+    AttentionShape(8, 2, 128, 1000),
+    AttentionShape(8, 2, 128, 1000, "q8_0", "q8_0", queries=2, batch=2, causal=False),
+    AttentionShape(12, 2, 256, 1000, "q4_0", "q4_0", queries=3),
 ]
 FEATURED = [
-    DecodeShape(9, 3, 64, 1000, "q8_0", "q4_0", 2, 3, window=50, sinks=True, page=16),
-    DecodeShape(4, 4, 96, 1000, "fp8", "q8_0", 1, 2, mask=True, soft_cap=True, io_type="f16"),
-    DecodeShape(8, 2, 128, 1000, "bf16", "bf16", 8, 2, mask=True, page=32, strided=True, io_type="bf16"),
-    DecodeShape(5, 1, 576, 1000, "f16", "f16", 1, 2, latent=512, page=1),
+    AttentionShape(9, 3, 64, 1000, "q8_0", "q4_0", 2, 3, window=50, sinks=True, page=16),
+    AttentionShape(4, 4, 96, 1000, "fp8", "q8_0", 1, 2, mask=True, soft_cap=True, io_type="f16"),
+    AttentionShape(8, 2, 128, 1000, "bf16", "bf16", 8, 2, mask=True, page=32, strided=True, io_type="bf16"),
+    AttentionShape(5, 1, 576, 1000, "f16", "f16", 1, 2, latent=512, page=1),
 ]
 REAL_HEADS = [(32, 8, 128), (24, 4, 256), (28, 4, 128), (7, 1, 128), (40, 10, 128), (32, 32, 96), (14, 2, 64)]
 REAL_HEADS += [(64, 8, 64), (8, 2, 512), (16, 1, 576), (128, 1, 576)]
@@ -33,7 +33,7 @@ def random_shape(seed):
     heads, kv_heads, size = REAL_HEADS[seed % len(REAL_HEADS)]
     k_type = CACHE_TYPES[seed % len(CACHE_TYPES)]
     switches = {name: bool(rng.random() < 0.4) for name in ("mask", "soft_cap", "sinks", "strided")}
-    return DecodeShape(
+    return AttentionShape(
         *(heads, kv_heads, size, 9000, k_type),
         v_type=k_type if size == 576 or rng.random() < 0.6 else str(rng.choice(CACHE_TYPES)),
         queries=int(rng.choice([1, 1, 2, 3, 5, 8])),
@@ -136,7 +136,7 @@ def test_every_candidate_agrees_on_the_shapes_of_real_models(backend, shape):
 @pytest.mark.parametrize("backend", ["cuda", "hip"])
 @pytest.mark.parametrize("page", [0, 16])
 def test_the_end_of_a_cache_past_4_gib(backend, page):
-    runtime, tail = open_runtime(backend), DecodeShape(32, 8, 128, 1024, "q8_0", "q8_0", window=1000, page=page)
+    runtime, tail = open_runtime(backend), AttentionShape(32, 8, 128, 1024, "q8_0", "q8_0", window=1000, page=page)
     inputs, row = reference.random_inputs(tail, hostile=False), 8 * tail.head_bytes[0]
     repeats = 5 * GIB // inputs.k.size
     if runtime.spare_bytes() < 5 * GIB:

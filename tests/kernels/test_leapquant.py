@@ -6,7 +6,7 @@ from dataclasses import replace
 import numpy as np
 import pytest
 
-from gpu_advisor.kernels.decode.reference import dequantise, quantise
+from gpu_advisor.kernels.attention.reference import dequantise, quantise
 from gpu_advisor.kernels.leapquant import launcher, reference
 from gpu_advisor.kernels.leapquant.launcher import Fused, LeapQuant, Pool, integers, upload
 from gpu_advisor.kernels.leapquant.reference import Tokens, distance

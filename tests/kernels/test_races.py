@@ -15,12 +15,13 @@ assert "Oclgrind" in runtime.gpu.name
 """
 DECODE = """
 from dataclasses import replace
-from gpu_advisor.kernels.decode import check, reference, space
-from gpu_advisor.kernels.decode.shape import DecodeShape
+from gpu_advisor.kernels.attention import check, reference
+from gpu_advisor.kernels.attention.decode import space
+from gpu_advisor.kernels.attention.shape import AttentionShape
 
 for shape in (
-    DecodeShape(2, 1, 128, 70, "q8_0", "f16"),
-    DecodeShape(3, 1, 96, 45, "fp8", "q4_0", 2, 2, window=30, mask=True, sinks=True, page=8, strided=True),
+    AttentionShape(2, 1, 128, 70, "q8_0", "f16"),
+    AttentionShape(3, 1, 96, 45, "fp8", "q4_0", 2, 2, window=30, mask=True, sinks=True, page=8, strided=True),
 ):
     configs = [replace(space.candidates(shape, runtime.gpu)[0], splits=splits) for splits in (1, 18)]
     assert not check.wrong(shape, configs, check.errors_on(runtime, shape, configs, reference.random_inputs(shape)))

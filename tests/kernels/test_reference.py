@@ -4,9 +4,9 @@ import gguf
 import numpy as np
 import pytest
 
-from gpu_advisor.kernels.decode import reference
-from gpu_advisor.kernels.decode.peers import ggml
-from gpu_advisor.kernels.decode.shape import DecodeShape
+from gpu_advisor.kernels.attention import reference
+from gpu_advisor.kernels.attention.peers import ggml
+from gpu_advisor.kernels.attention.shape import AttentionShape
 from gpu_advisor.kernels.formats import FORMATS
 from support import program
 
@@ -30,8 +30,8 @@ def test_quantising_gives_ggmls_bytes(kind):
 @pytest.mark.parametrize(
     "shape",
     [
-        *(DecodeShape(8, 2, 128, 300, kind, kind, queries=3, batch=2) for kind in ("f16", "bf16", "q8_0", "q4_0")),
-        DecodeShape(4, 1, 576, 300, "q8_0", "q8_0", latent=512, window=100),
+        *(AttentionShape(8, 2, 128, 300, kind, kind, queries=3, batch=2) for kind in ("f16", "bf16", "q8_0", "q4_0")),
+        AttentionShape(4, 1, 576, 300, "q8_0", "q8_0", latent=512, window=100),
     ],
     ids=str,
 )
@@ -49,7 +49,7 @@ def test_fp8_is_e4m3():
 
 
 def test_what_each_query_sees():
-    shape = DecodeShape(1, 1, 8, 5, queries=2, window=3)
+    shape = AttentionShape(1, 1, 8, 5, queries=2, window=3)
     inputs = reference.random_inputs(shape, hostile=False)
     assert np.isfinite(reference.biases(shape, inputs)).astype(int).tolist() == [[[0, 1, 1, 1, 0], [0, 0, 1, 1, 1]]]
 

@@ -11,8 +11,8 @@ import pytest
 
 from gpu_advisor import api
 from gpu_advisor.kernels import runtimes
-from gpu_advisor.kernels.decode.reference import random_inputs
-from gpu_advisor.kernels.decode.shape import DecodeShape
+from gpu_advisor.kernels.attention.reference import random_inputs
+from gpu_advisor.kernels.attention.shape import AttentionShape
 from gpu_advisor.kernels.sizes import GIB, MIB
 from gpu_advisor.probes import trust
 from gpu_advisor.probes.local import LocalMachine
@@ -140,7 +140,7 @@ def test_a_workers_own_fault_is_its_last_word():
 
 def test_a_kernel_that_gives_wrong_results_is_never_tuned(hip_box, monkeypatch):
     monkeypatch.setenv("HIP_VISIBLE_DEVICES", "0")
-    shape = DecodeShape(8, 2, 64, 500, batch=2)
+    shape = AttentionShape(8, 2, 64, 500, batch=2)
     profile = api.probe([shape])
     assert profile.devices[0].tunings == ()
     assert "is wrong on this card" in profile.problems[0]
@@ -180,7 +180,7 @@ def test_opencl_on_a_cpu_is_measured_only_when_asked_for(amd_box, monkeypatch):
 @pytest.mark.parametrize("backend", ["cuda", "hip", "opencl"])
 def test_a_real_card_is_measured_and_tuned(backend):
     open_runtime(backend)
-    shape = DecodeShape(32, 8, 128, 32768, "q8_0", "q8_0")
+    shape = AttentionShape(32, 8, 128, 32768, "q8_0", "q8_0")
     profile = api.probe([shape], backend=backend)
     assert profile.problems == ()
     assert {"fp32", "read", "launch"} <= profile.devices[0].rates.keys()

@@ -4,8 +4,8 @@ import json
 from dataclasses import replace
 
 from gpu_advisor import api
-from gpu_advisor.kernels.decode.space import untuned
-from gpu_advisor.kernels.decode.tuning import Trial, Tuning
+from gpu_advisor.kernels.attention.decode.space import untuned
+from gpu_advisor.kernels.attention.tuning import Trial, Tuning
 from gpu_advisor.kernels.sizes import GIB, MIB
 from gpu_advisor.probes.profile import Accounting
 from gpu_advisor.rules.choices import decode_shape

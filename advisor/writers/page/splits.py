@@ -2,8 +2,8 @@
 
 from typing import NamedTuple
 
-from gpu_advisor.kernels.decode.shape import DecodeShape
-from gpu_advisor.kernels.decode.tuning import Tuning
+from gpu_advisor.kernels.attention.shape import AttentionShape
+from gpu_advisor.kernels.attention.tuning import Tuning
 from gpu_advisor.plan import Plan
 from gpu_advisor.probes.profile import Device
 from gpu_advisor.rules.choices import server_targets
@@ -13,7 +13,7 @@ from gpu_advisor.writers.page.chart import Chart, Line, logarithmic
 
 class Splits(NamedTuple):
     device: Device
-    shape: DecodeShape
+    shape: AttentionShape
     tuning: Tuning | None
     chart: Chart | None
 

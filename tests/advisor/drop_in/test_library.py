@@ -11,7 +11,7 @@ from pathlib import Path
 import pytest
 
 from gpu_advisor import api
-from gpu_advisor.kernels.decode.shape import DecodeShape
+from gpu_advisor.kernels.attention.shape import AttentionShape
 from gpu_advisor.kernels.errors import AdvisorError
 from gpu_advisor.kernels.formats import FORMATS
 from gpu_advisor.machine import Machine
@@ -19,7 +19,7 @@ from gpu_advisor.rules.llama_cpp import drop_in
 from gpu_advisor.writers.drop_in import drop_in_library
 from support import compiler, program
 
-SHAPE = DecodeShape(4, 2, 32, 2048, "q8_0", "q8_0", batch=2, causal=False, mask=True)
+SHAPE = AttentionShape(4, 2, 32, 2048, "q8_0", "q8_0", batch=2, causal=False, mask=True)
 SHAPES = [SHAPE, replace(SHAPE, queries=2, batch=1, length=512)]
 OURS, STOCK_SHORT, STOCK_LONG = 5, 1, 10
 SERVER = """

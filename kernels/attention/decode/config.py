@@ -4,7 +4,7 @@ from collections.abc import Iterable
 from dataclasses import dataclass
 from typing import Literal, NamedTuple
 
-from gpu_advisor.kernels.decode.shape import CACHE_TYPES, DecodeShape
+from gpu_advisor.kernels.attention.shape import CACHE_TYPES, AttentionShape
 from gpu_advisor.kernels.sizes import KIB, ceil_div, power_of_two_above, round_up
 from gpu_advisor.kernels.sources import assemble
 
@@ -69,7 +69,7 @@ class Geometry(NamedTuple):
     merge_lanes: int
 
 
-def geometry(shape: DecodeShape, config: DecodeConfig) -> Geometry:
+def geometry(shape: AttentionShape, config: DecodeConfig) -> Geometry:
     if config.variant == "tensor-core":
         threads, span = (
             32 * config.teams * config.band * config.crews * config.slices,
@@ -94,14 +94,14 @@ def geometry(shape: DecodeShape, config: DecodeConfig) -> Geometry:
     )
 
 
-def tolerance(shape: DecodeShape, config: DecodeConfig) -> float:
+def tolerance(shape: AttentionShape, config: DecodeConfig) -> float:
     """Of a row of the output: four roundings to f16, or as many again where the dot product is summed in it."""
     if "bf16" in (shape.k_type, shape.v_type, shape.io_type):  # three bits fewer
         return 1.6e-2
     return 4e-3 if config.variant == "packed-fp16" else 2e-3
 
 
-def stage_bytes(shape: DecodeShape, config: DecodeConfig) -> int:
+def stage_bytes(shape: AttentionShape, config: DecodeConfig) -> int:
     tokens = config.tiles * TILE
     mask = round_up(2 * shape.queries * tokens, 128) if shape.mask else 0
     return tokens * sum(round_up(config.band * size, 16) for size in shape.head_bytes) + mask
@@ -112,29 +112,31 @@ def column_tiles(config: DecodeConfig) -> int:
     return ceil_div(ceil_div(config.columns, 8), config.crews)
 
 
-def split_source(shape: DecodeShape, config: DecodeConfig) -> str:
+def split_source(shape: AttentionShape, config: DecodeConfig) -> str:
     """The lengths, the batch and the splits are given at launch, so they do not change it."""
     return _source(shape, config, split=True, merge=False)
 
 
-def merge_source(shape: DecodeShape, config: DecodeConfig) -> str:
+def merge_source(shape: AttentionShape, config: DecodeConfig) -> str:
     """Apart from the other, so that trying split factors compiles only this. Many shapes share one."""
     partials = "bf16" if shape.v_type == "bf16" else "f16"
-    plain = DecodeShape(shape.heads, 1, shape.value_size, 0, v_type=partials, sinks=shape.sinks, io_type=shape.io_type)
+    plain = AttentionShape(
+        shape.heads, 1, shape.value_size, 0, v_type=partials, sinks=shape.sinks, io_type=shape.io_type
+    )
     return _source(plain, DecodeConfig("portable", config.splits, 1, 1, 1), split=False, merge=True)
 
 
-def sources(shape: DecodeShape, configs: Iterable[DecodeConfig]) -> set[str]:
+def sources(shape: AttentionShape, configs: Iterable[DecodeConfig]) -> set[str]:
     return {make(shape, config) for config in configs for make in (split_source, merge_source)}
 
 
-def source(shape: DecodeShape, config: DecodeConfig) -> str:
+def source(shape: AttentionShape, config: DecodeConfig) -> str:
     """Both kernels in one text."""
     return _source(shape, config, split=True, merge=True)
 
 
-def _source(shape: DecodeShape, config: DecodeConfig, *, split: bool, merge: bool) -> str:
-    launch, files = geometry(shape, config), ["halves.h", "decode/common.cu"]
+def _source(shape: AttentionShape, config: DecodeConfig, *, split: bool, merge: bool) -> str:
+    launch, files = geometry(shape, config), ["halves.h", "attention/common.cu"]
     numbers: dict[str, object] = {
         **{name: int(getattr(shape, name)) for name in _SHAPE_DEFINES},
         "k_type": CACHE_TYPES.index(shape.k_type),
@@ -145,13 +147,13 @@ def _source(shape: DecodeShape, config: DecodeConfig, *, split: bool, merge: boo
     }
     if split and config.variant == "tensor-core":
         numbers |= {"threads": launch.threads, "shared_bytes": launch.shared_bytes}
-        files += ["ptx.h", "decode/tile.h", "decode/tensor_core.cu"]
+        files += ["ptx.h", "attention/decode/tile.h", "attention/decode/tensor_core.cu"]
     elif split:
         numbers |= {"threads": launch.threads, "products": _PRODUCTS.index(config.variant)}
-        files += ["packed.h", "decode/octet.h", "decode/portable.cu"]
+        files += ["packed.h", "attention/decode/octet.h", "attention/decode/portable.cu"]
     if merge:
         numbers |= {"splits": config.splits, "merge_threads": MERGE_THREADS, "merge_lanes": launch.merge_lanes}
         numbers["most_merge_loads"] = MERGE_LOADS
-        files.append("decode/merge.cu")
+        files.append("attention/merge.cu")
     defines = {name.upper(): value for name, value in numbers.items()}
     return assemble(*(f"kernels/{name}" for name in files), defines=defines)

@@ -16,7 +16,7 @@ LARGEST_HEAD, LARGEST_BATCH, MOST_QUERIES, MOST_TOKENS = 1024, 65535, 64, 2**30
 
 
 @dataclass(frozen=True)
-class DecodeShape:
+class AttentionShape:
     heads: int
     kv_heads: int
     head_size: int

@@ -4,7 +4,7 @@ import math
 from collections.abc import Iterator, Mapping
 from dataclasses import replace
 
-from gpu_advisor.kernels.decode.config import (
+from gpu_advisor.kernels.attention.decode.config import (
     TILE,
     UNIT_THREADS,
     DecodeConfig,
@@ -13,7 +13,7 @@ from gpu_advisor.kernels.decode.config import (
     geometry,
     stage_bytes,
 )
-from gpu_advisor.kernels.decode.shape import SCALED_TYPES, DecodeShape
+from gpu_advisor.kernels.attention.shape import SCALED_TYPES, AttentionShape
 from gpu_advisor.kernels.gpu import Gpu
 from gpu_advisor.kernels.sizes import KIB, ceil_div
 
@@ -30,13 +30,13 @@ _START_UP_TURNS = 3
 """What a work-group's start and end cost, in turns of its loop."""
 
 
-def candidates(shape: DecodeShape, gpu: Gpu) -> list[DecodeConfig]:
+def candidates(shape: AttentionShape, gpu: Gpu) -> list[DecodeConfig]:
     """Each with the splits that fill the card. Among those of one variant, the likeliest comes first."""
     configs = dict.fromkeys([*_tensor_core(shape, gpu), *_portable(shape, gpu)])
     return [replace(config, splits=filling_splits(shape, config, gpu)) for config in configs]
 
 
-def untuned(shape: DecodeShape, gpu: Gpu, rates: Mapping[str, float]) -> DecodeConfig:
+def untuned(shape: AttentionShape, gpu: Gpu, rates: Mapping[str, float]) -> DecodeConfig:
     """`rates` has the card's operations a second for fp32, and for whichever of fp16, dp4a and matrix it has."""
     # Each variant's pace on Q times K. Q takes two bytes under dp4a, and narrow products are widened afterwards.
     paces: dict[Variant, float] = {
@@ -48,13 +48,13 @@ def untuned(shape: DecodeShape, gpu: Gpu, rates: Mapping[str, float]) -> DecodeC
     return max(candidates(shape, gpu), key=lambda config: paces[config.variant])
 
 
-def split_factors(shape: DecodeShape, config: DecodeConfig) -> list[int]:
+def split_factors(shape: AttentionShape, config: DecodeConfig) -> list[int]:
     """From no split at all to several times the config's own."""
     nearby = {max(1, round(config.splits * share)) for share in (1 / 16, 1 / 4, 1 / 2, 3 / 4, 1, 3 / 2, 2, 3, 4)}
     return sorted({min(splits, _turns(shape, config)) for splits in nearby | {1, 2}})
 
 
-def filling_splits(shape: DecodeShape, config: DecodeConfig, gpu: Gpu) -> int:
+def filling_splits(shape: AttentionShape, config: DecodeConfig, gpu: Gpu) -> int:
     """Work-groups run in waves, and a wave that is partly empty takes as long as a full one."""
     launch, turns = geometry(shape, config), _turns(shape, config)
     resident = _PORTABLE_GROUPS
@@ -69,7 +69,7 @@ def filling_splits(shape: DecodeShape, config: DecodeConfig, gpu: Gpu) -> int:
     return min((min(max(1, waves * wave // groups), turns) for waves in range(1, 9)), key=duration)
 
 
-def _turns(shape: DecodeShape, config: DecodeConfig) -> int:
+def _turns(shape: AttentionShape, config: DecodeConfig) -> int:
     return max(1, ceil_div(shape.seen, geometry(shape, config).span))
 
 
@@ -78,7 +78,7 @@ def _evenly(total: int, most: int) -> int:
     return ceil_div(total, ceil_div(total, most))
 
 
-def _portable(shape: DecodeShape, gpu: Gpu) -> Iterator[DecodeConfig]:
+def _portable(shape: AttentionShape, gpu: Gpu) -> Iterator[DecodeConfig]:
     variants: list[Variant] = ["portable"]
     if gpu.backend != "opencl" and shape.k_type in ("f16", *SCALED_TYPES):
         variants.append("packed-fp16")
@@ -89,11 +89,11 @@ def _portable(shape: DecodeShape, gpu: Gpu) -> Iterator[DecodeConfig]:
     return (DecodeConfig(variant, 1, columns, teams, depth) for variant in variants for depth in depths)
 
 
-def _has_tensor_kernel(shape: DecodeShape, gpu: Gpu) -> bool:
+def _has_tensor_kernel(shape: AttentionShape, gpu: Gpu) -> bool:
     return next(_tensor_core(shape, gpu), None) is not None
 
 
-def _tensor_core(shape: DecodeShape, gpu: Gpu) -> Iterator[DecodeConfig]:
+def _tensor_core(shape: AttentionShape, gpu: Gpu) -> Iterator[DecodeConfig]:
     oldest = 80 if "bf16" in (shape.k_type, shape.v_type) else 75
     if gpu.backend != "cuda" or gpu.sm < oldest or shape.head_size % 32 or shape.page % TILE:
         return
@@ -109,7 +109,7 @@ def _cost_of_many_columns(config: DecodeConfig) -> tuple[int, ...]:
     return excess, -min(config.teams, 4), -config.tiles * (config.crews > 1)
 
 
-def _head_layouts(shape: DecodeShape) -> Iterator[DecodeConfig]:
+def _head_layouts(shape: AttentionShape) -> Iterator[DecodeConfig]:
     """How the warps share one head. A slice of 128 elements is best, and each warp takes all the columns it can."""
     blocks, needed = shape.head_size // 32, ceil_div(shape.columns, 8)
     widths = [width for width in (4, 6, 3, 5, 2, 7, 1) if blocks % width == 0 and blocks // width <= _WARPS]
@@ -120,7 +120,7 @@ def _head_layouts(shape: DecodeShape) -> Iterator[DecodeConfig]:
         yield DecodeConfig("tensor-core", 1, columns, 1, 2, slices=slices, crews=crews)
 
 
-def _group_layouts(shape: DecodeShape, head: DecodeConfig) -> Iterator[DecodeConfig]:
+def _group_layouts(shape: AttentionShape, head: DecodeConfig) -> Iterator[DecodeConfig]:
     """Wide bands make long copies, but two work-groups of half the warps are more often the faster."""
     per_head = head.slices * head.crews
 
@@ -134,7 +134,7 @@ def _group_layouts(shape: DecodeShape, head: DecodeConfig) -> Iterator[DecodeCon
         yield from (replace(head, band=band, teams=teams) for teams in (most // 2, most) if teams)
 
 
-def _rings(shape: DecodeShape, layout: DecodeConfig) -> Iterator[DecodeConfig]:
+def _rings(shape: AttentionShape, layout: DecodeConfig) -> Iterator[DecodeConfig]:
     wanted = _RING_BYTES_PER_WARP * layout.band * layout.slices * layout.crews / stage_bytes(shape, layout)
     for depth in sorted((2, 3, 4), key=lambda depth: abs(depth - min(wanted, 3.4)))[: 2 if wanted > 1.5 else 1]:
         yield replace(layout, depth=depth)

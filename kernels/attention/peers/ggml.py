@@ -13,9 +13,9 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from gpu_advisor.kernels.decode.peers import Contender, UnsupportedError
-from gpu_advisor.kernels.decode.reference import Floats, Inputs, biases
-from gpu_advisor.kernels.decode.shape import DecodeShape
+from gpu_advisor.kernels.attention.peers import Contender, UnsupportedError
+from gpu_advisor.kernels.attention.reference import Floats, Inputs, biases
+from gpu_advisor.kernels.attention.shape import AttentionShape
 from gpu_advisor.kernels.formats import FORMATS
 from gpu_advisor.kernels.sizes import MIB, ceil_div, round_up
 
@@ -74,7 +74,7 @@ def _load(path: Path) -> dict[str, Callable[..., Any]]:
 
 @contextlib.contextmanager
 def contender(
-    library: Path, device: str, shape: DecodeShape, make_inputs: Callable[[], Inputs], copies: int
+    library: Path, device: str, shape: AttentionShape, make_inputs: Callable[[], Inputs], copies: int
 ) -> Iterator[Contender]:
     """`device` is llama.cpp's name for it, such as CUDA0."""
     if "fp8" in (shape.k_type, shape.v_type):

@@ -3,12 +3,12 @@
 from collections.abc import Sequence
 from dataclasses import replace
 
-from gpu_advisor.kernels.decode.check import worst_errors, wrong
-from gpu_advisor.kernels.decode.config import DecodeConfig
-from gpu_advisor.kernels.decode.shape import DecodeShape
-from gpu_advisor.kernels.decode.space import candidates, split_factors
-from gpu_advisor.kernels.decode.tuning import Trial, Tuning
-from gpu_advisor.kernels.decode.workbench import Workbench
+from gpu_advisor.kernels.attention.check import worst_errors, wrong
+from gpu_advisor.kernels.attention.decode.config import DecodeConfig
+from gpu_advisor.kernels.attention.decode.space import candidates, split_factors
+from gpu_advisor.kernels.attention.shape import AttentionShape
+from gpu_advisor.kernels.attention.tuning import Trial, Tuning
+from gpu_advisor.kernels.attention.workbench import Workbench
 from gpu_advisor.kernels.errors import GpuError
 from gpu_advisor.kernels.runtimes.base import Runtime
 from gpu_advisor.kernels.sizes import GIB
@@ -18,7 +18,7 @@ _LARGEST_CACHE = GIB
 """Past this the fixed costs no longer show, so a longer cache would choose the same."""
 
 
-def tune(runtime: Runtime, shape: DecodeShape) -> Tuning:
+def tune(runtime: Runtime, shape: AttentionShape) -> Tuning:
     affordable = min(_LARGEST_CACHE, runtime.spare_bytes()) // replace(shape, length=1).cache_bytes
     timed = replace(shape, length=max(1, min(shape.length, affordable)))
     with runtime.scope():

@@ -4,9 +4,9 @@ from collections.abc import Iterator
 from dataclasses import replace
 from typing import NamedTuple
 
-from gpu_advisor.kernels.decode.config import DecodeConfig, geometry
-from gpu_advisor.kernels.decode.shape import DecodeShape
-from gpu_advisor.kernels.decode.space import filling_splits
+from gpu_advisor.kernels.attention.decode.config import DecodeConfig, geometry
+from gpu_advisor.kernels.attention.decode.space import filling_splits
+from gpu_advisor.kernels.attention.shape import AttentionShape
 from gpu_advisor.kernels.gpu import Gpu
 from gpu_advisor.kernels.sizes import MIB
 
@@ -19,12 +19,12 @@ _WORTHWHILE_TURNS = 16
 
 
 class Route(NamedTuple):
-    shape: DecodeShape
+    shape: AttentionShape
     """It serves calls of at least this length, and at most this batch."""
     config: DecodeConfig
 
 
-def routes(shape: DecodeShape, config: DecodeConfig, gpu: Gpu) -> Iterator[Route]:
+def routes(shape: AttentionShape, config: DecodeConfig, gpu: Gpu) -> Iterator[Route]:
     """Up to the shape's batch and length. The first one that serves a call is the best for it."""
     for batch in _batches(shape.batch):
         longest = min(shape.length, testable_length(shape, batch))
@@ -35,12 +35,12 @@ def routes(shape: DecodeShape, config: DecodeConfig, gpu: Gpu) -> Iterator[Route
             yield Route(replace(typical, length=length), replace(config, splits=splits))
 
 
-def testable_length(shape: DecodeShape, batch: float) -> int:
+def testable_length(shape: AttentionShape, batch: float) -> int:
     """Where it is under the shortest, that batch has no route."""
     return int(TRIAL_BYTES / (batch * shape.kv_heads * max(shape.head_bytes)))
 
 
-def splits_for_any_lengths(shape: DecodeShape, config: DecodeConfig, gpu: Gpu) -> int:
+def splits_for_any_lengths(shape: AttentionShape, config: DecodeConfig, gpu: Gpu) -> int:
     """One sequence may hold nearly all the work, so where it costs little, each is split more finely."""
     even = filling_splits(shape, config, gpu)
     alone = filling_splits(replace(shape, batch=1), config, gpu)

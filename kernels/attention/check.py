@@ -4,11 +4,11 @@ import functools
 from collections.abc import Sequence
 from dataclasses import replace
 
-from gpu_advisor.kernels.decode import reference
-from gpu_advisor.kernels.decode.config import DecodeConfig, sources, tolerance
-from gpu_advisor.kernels.decode.launcher import Decode
-from gpu_advisor.kernels.decode.operands import upload
-from gpu_advisor.kernels.decode.shape import DecodeShape
+from gpu_advisor.kernels.attention import reference
+from gpu_advisor.kernels.attention.decode.config import DecodeConfig, sources, tolerance
+from gpu_advisor.kernels.attention.launcher import Decode
+from gpu_advisor.kernels.attention.operands import upload
+from gpu_advisor.kernels.attention.shape import AttentionShape
 from gpu_advisor.kernels.runtimes.base import Runtime
 
 _MOST_ELEMENTS, _MOST_TOKENS = 2_000_000, 5000
@@ -16,12 +16,12 @@ _MOST_ELEMENTS, _MOST_TOKENS = 2_000_000, 5000
 
 
 def errors_on(
-    runtime: Runtime, shape: DecodeShape, configs: Sequence[DecodeConfig], inputs: reference.Inputs
+    runtime: Runtime, shape: AttentionShape, configs: Sequence[DecodeConfig], inputs: reference.Inputs
 ) -> list[float]:
     return _errors(runtime, shape, configs, inputs, reference.attention(shape, inputs))
 
 
-def worst_errors(runtime: Runtime, shape: DecodeShape, configs: Sequence[DecodeConfig]) -> list[float]:
+def worst_errors(runtime: Runtime, shape: AttentionShape, configs: Sequence[DecodeConfig]) -> list[float]:
     """Each config's error on hostile inputs: as it is, and in one split, so long that its ring wraps."""
     length = min(_MOST_TOKENS, _MOST_ELEMENTS // (2 * shape.kv_heads * shape.head_size)) | 1
     small = replace(shape, batch=2, length=length)
@@ -30,19 +30,19 @@ def worst_errors(runtime: Runtime, shape: DecodeShape, configs: Sequence[DecodeC
     return [max(pair) for pair in zip(errors, errors[len(configs) :], strict=False)]
 
 
-def wrong(shape: DecodeShape, configs: Sequence[DecodeConfig], errors: Sequence[float]) -> dict[DecodeConfig, float]:
+def wrong(shape: AttentionShape, configs: Sequence[DecodeConfig], errors: Sequence[float]) -> dict[DecodeConfig, float]:
     return {config: error for config, error in zip(configs, errors, strict=True) if error > tolerance(shape, config)}
 
 
 @functools.lru_cache(maxsize=1)
-def _problem(shape: DecodeShape) -> tuple[reference.Inputs, reference.Floats]:
+def _problem(shape: AttentionShape) -> tuple[reference.Inputs, reference.Floats]:
     inputs = reference.random_inputs(shape)
     return inputs, reference.attention(shape, inputs)
 
 
 def _errors(
     runtime: Runtime,
-    shape: DecodeShape,
+    shape: AttentionShape,
     configs: Sequence[DecodeConfig],
     inputs: reference.Inputs,
     expected: reference.Floats,

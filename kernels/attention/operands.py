@@ -5,8 +5,8 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from gpu_advisor.kernels.decode.reference import Bytes, Inputs, quantise
-from gpu_advisor.kernels.decode.shape import DecodeShape
+from gpu_advisor.kernels.attention.reference import Bytes, Inputs, quantise
+from gpu_advisor.kernels.attention.shape import AttentionShape
 from gpu_advisor.kernels.runtimes.base import Buffer, Runtime
 from gpu_advisor.kernels.sizes import ceil_div, round_up
 
@@ -34,14 +34,14 @@ class Operands(NamedTuple):
     soft_cap: float
 
 
-def strides(shape: DecodeShape, head_bytes: int, tokens: int) -> tuple[int, int, int]:
+def strides(shape: AttentionShape, head_bytes: int, tokens: int) -> tuple[int, int, int]:
     """For sequences or pages of that many tokens. A strided cache is laid out by head, as PyTorch's usually is."""
     if shape.strided:
         return shape.kv_heads * round_up(tokens * head_bytes, 16), head_bytes, round_up(tokens * head_bytes, 16)
     return round_up(tokens * shape.kv_heads * head_bytes, 16), shape.kv_heads * head_bytes, head_bytes
 
 
-def shuffled_pages(shape: DecodeShape, tokens: int) -> NDArray[np.int32]:
+def shuffled_pages(shape: AttentionShape, tokens: int) -> NDArray[np.int32]:
     """[batch, page]. Without pages, each sequence is one, and stays in its place."""
     count = shape.batch * ceil_div(tokens, shape.page or tokens)
     order = np.random.default_rng(0).permutation(count) if shape.page else np.arange(count)
@@ -49,7 +49,7 @@ def shuffled_pages(shape: DecodeShape, tokens: int) -> NDArray[np.int32]:
 
 
 def assemble(
-    runtime: Runtime, shape: DecodeShape, inputs: Inputs, pages: NDArray[np.int32], caches: list[Cache]
+    runtime: Runtime, shape: AttentionShape, inputs: Inputs, pages: NDArray[np.int32], caches: list[Cache]
 ) -> Operands:
     """Where the cache is laid out by head, so is Q."""
     size, queries, heads = shape.head_size, shape.queries, shape.heads
@@ -61,7 +61,7 @@ def assemble(
     return Operands(q, q_strides, caches[0], caches[-1], *rest)
 
 
-def upload(runtime: Runtime, shape: DecodeShape, inputs: Inputs) -> Operands:
+def upload(runtime: Runtime, shape: AttentionShape, inputs: Inputs) -> Operands:
     pages = shuffled_pages(shape, inputs.k.shape[1])
     each = shape.page or inputs.k.shape[1]
 

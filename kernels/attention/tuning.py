@@ -2,8 +2,8 @@
 
 from dataclasses import dataclass
 
-from gpu_advisor.kernels.decode.config import DecodeConfig
-from gpu_advisor.kernels.decode.shape import DecodeShape
+from gpu_advisor.kernels.attention.decode.config import DecodeConfig
+from gpu_advisor.kernels.attention.shape import AttentionShape
 
 
 @dataclass(frozen=True)
@@ -17,7 +17,7 @@ class Trial:
 
 @dataclass(frozen=True)
 class Tuning:
-    shape: DecodeShape
+    shape: AttentionShape
     timed_length: int
     """Less than the shape's length where the cache was too large to time whole."""
     variants: tuple[Trial, ...]

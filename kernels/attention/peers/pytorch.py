@@ -9,9 +9,9 @@ from typing import Any
 import torch
 from torch.nn.attention import SDPBackend, sdpa_kernel
 
-from gpu_advisor.kernels.decode.peers import Contender, UnsupportedError
-from gpu_advisor.kernels.decode.reference import Inputs
-from gpu_advisor.kernels.decode.shape import DecodeShape
+from gpu_advisor.kernels.attention.peers import Contender, UnsupportedError
+from gpu_advisor.kernels.attention.reference import Inputs
+from gpu_advisor.kernels.attention.shape import AttentionShape
 from gpu_advisor.kernels.pytorch.timing import graph_arm
 from gpu_advisor.kernels.sizes import MIB, ceil_div
 
@@ -22,7 +22,7 @@ Attend = Callable[[Any, Any, Any], Any]
 """Q, K and V to the output, all as [batch, token, head, element]."""
 
 
-def _sdpa(backend: Any, shape: DecodeShape) -> Attend:
+def _sdpa(backend: Any, shape: AttentionShape) -> Attend:
     if shape.queries > 1:
         raise UnsupportedError("it is timed with one query only")
 
@@ -34,7 +34,7 @@ def _sdpa(backend: Any, shape: DecodeShape) -> Attend:
     return attend
 
 
-def _flashinfer(shape: DecodeShape) -> Attend:
+def _flashinfer(shape: AttentionShape) -> Attend:
     import flashinfer
 
     # Its prefill kernel is the one that it advises for grouped heads. Each sequence is one ragged run of tokens.
@@ -47,7 +47,7 @@ def _flashinfer(shape: DecodeShape) -> Attend:
     return lambda q, k, v: wrapper.run(q.flatten(0, 1), k.flatten(0, 1), v.flatten(0, 1)).view(q.shape)
 
 
-_KERNELS: dict[str, Callable[[DecodeShape], Attend]] = {
+_KERNELS: dict[str, Callable[[AttentionShape], Attend]] = {
     "pytorch-flash": lambda shape: _sdpa(SDPBackend.FLASH_ATTENTION, shape),
     "cudnn": lambda shape: _sdpa(SDPBackend.CUDNN_ATTENTION, shape),
     "flashinfer": _flashinfer,
@@ -56,7 +56,7 @@ _KERNELS: dict[str, Callable[[DecodeShape], Attend]] = {
 
 @contextlib.contextmanager
 def contender(
-    name: str, ordinal: int, shape: DecodeShape, make_inputs: Callable[[], Inputs], copies: int
+    name: str, ordinal: int, shape: AttentionShape, make_inputs: Callable[[], Inputs], copies: int
 ) -> Iterator[Contender]:
     if shape.k_type != shape.v_type or shape.k_type not in ("f16", "bf16", *["fp8"] * (name == "flashinfer")):
         raise UnsupportedError("it does not read this cache type")

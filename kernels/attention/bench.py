@@ -6,19 +6,19 @@ from collections.abc import Callable
 from dataclasses import dataclass, replace
 from importlib.util import find_spec
 
+from gpu_advisor.kernels.attention import reference
+from gpu_advisor.kernels.attention.decode.config import DecodeConfig
+from gpu_advisor.kernels.attention.launcher import Decode
+from gpu_advisor.kernels.attention.peers import Contender, UnsupportedError, ggml
+from gpu_advisor.kernels.attention.shape import AttentionShape
+from gpu_advisor.kernels.attention.tuner import tune
+from gpu_advisor.kernels.attention.workbench import Workbench
 from gpu_advisor.kernels.ceiling import read_arm
-from gpu_advisor.kernels.decode import reference
-from gpu_advisor.kernels.decode.config import DecodeConfig
-from gpu_advisor.kernels.decode.launcher import Decode
-from gpu_advisor.kernels.decode.peers import Contender, UnsupportedError, ggml
-from gpu_advisor.kernels.decode.shape import DecodeShape
-from gpu_advisor.kernels.decode.tuner import tune
-from gpu_advisor.kernels.decode.workbench import Workbench
 from gpu_advisor.kernels.gpu import Gpu
 from gpu_advisor.kernels.runtimes.base import Runtime
 from gpu_advisor.kernels.timer import mirrored
 
-Peer = Callable[[DecodeShape, Callable[[], reference.Inputs], int], contextlib.AbstractContextManager[Contender]]
+Peer = Callable[[AttentionShape, Callable[[], reference.Inputs], int], contextlib.AbstractContextManager[Contender]]
 _CEILING = "pure read"
 
 
@@ -35,7 +35,7 @@ class Entry:
 
 @dataclass(frozen=True)
 class Comparison:
-    shape: DecodeShape
+    shape: AttentionShape
     ceiling_bytes_per_s: float
     error: float
     """Of our tuned kernel, against the float64 reference."""
@@ -54,14 +54,14 @@ def installed_peers(gpu: Gpu) -> dict[str, Peer]:
         device = f"{'CUDA' if gpu.backend == 'cuda' else 'ROCm'}{gpu.ordinal}"
         peers["llama.cpp"] = functools.partial(ggml.contender, library, device)
     if find_spec("torch"):
-        from gpu_advisor.kernels.decode.peers import pytorch
+        from gpu_advisor.kernels.attention.peers import pytorch
 
         for name in ("pytorch-flash", "cudnn", *(["flashinfer"] if find_spec("flashinfer") else [])):
             peers[name] = functools.partial(pytorch.contender, name, gpu.ordinal)
     return peers
 
 
-def compare(runtime: Runtime, shape: DecodeShape, peers: dict[str, Peer]) -> Comparison:
+def compare(runtime: Runtime, shape: AttentionShape, peers: dict[str, Peer]) -> Comparison:
     tuning = tune(runtime, shape)
     ours: dict[str, DecodeConfig] = {tuning.best.config.variant: tuning.best.config}
     for trial in sorted(tuning.variants, key=lambda trial: trial.seconds):

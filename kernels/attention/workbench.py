@@ -5,11 +5,11 @@ from dataclasses import replace
 
 import numpy as np
 
-from gpu_advisor.kernels.decode import operands
-from gpu_advisor.kernels.decode.config import DecodeConfig
-from gpu_advisor.kernels.decode.launcher import Decode
-from gpu_advisor.kernels.decode.reference import Bytes, Inputs, random_inputs
-from gpu_advisor.kernels.decode.shape import DecodeShape
+from gpu_advisor.kernels.attention import operands
+from gpu_advisor.kernels.attention.decode.config import DecodeConfig
+from gpu_advisor.kernels.attention.launcher import Decode
+from gpu_advisor.kernels.attention.reference import Bytes, Inputs, random_inputs
+from gpu_advisor.kernels.attention.shape import AttentionShape
 from gpu_advisor.kernels.errors import OutOfMemoryError
 from gpu_advisor.kernels.runtimes.base import Runtime
 from gpu_advisor.kernels.sizes import ceil_div, round_up, show_bytes
@@ -24,7 +24,7 @@ _MOST_COPIES = 200
 class Workbench:
     """A windowed shape is timed with just the tokens that it sees."""
 
-    def __init__(self, runtime: Runtime, shape: DecodeShape) -> None:
+    def __init__(self, runtime: Runtime, shape: AttentionShape) -> None:
         self.runtime, self.shape = runtime, shape
         affordable = runtime.spare_bytes() // shape.cache_bytes
         if not affordable:

@@ -5,7 +5,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from gpu_advisor.kernels.decode.shape import BLOCK_BYTES, DecodeShape
+from gpu_advisor.kernels.attention.shape import BLOCK_BYTES, AttentionShape
 from gpu_advisor.kernels.sizes import round_up
 
 Bytes = NDArray[np.uint8]
@@ -71,7 +71,7 @@ def dequantise(rows: Bytes, kind: str) -> Floats:
     return values.reshape(*rows.shape[:-1], 32 * count)
 
 
-def random_inputs(shape: DecodeShape, *, q_size: float = 1, v_size: float = 1, hostile: bool = True) -> Inputs:
+def random_inputs(shape: AttentionShape, *, q_size: float = 1, v_size: float = 1, hostile: bool = True) -> Inputs:
     """Seeded inputs whose blocks differ in size.
 
     Hostile ones have ragged lengths, a mask that hides and biases at random, and NaNs wherever no query looks.
@@ -101,7 +101,7 @@ def random_inputs(shape: DecodeShape, *, q_size: float = 1, v_size: float = 1, h
     return inputs
 
 
-def biases(shape: DecodeShape, inputs: Inputs) -> Floats:
+def biases(shape: AttentionShape, inputs: Inputs) -> Floats:
     """What is added to each score, as [batch, query, token]: minus infinity where the query does not look."""
     token, lengths = np.arange(inputs.k.shape[1]), inputs.lengths[:, None, None]
     position = lengths - shape.queries + np.arange(shape.queries)[:, None]
@@ -109,7 +109,7 @@ def biases(shape: DecodeShape, inputs: Inputs) -> Floats:
     return np.where(seen, inputs.mask[..., : token.size].astype(np.float64) if shape.mask else 0, -np.inf)
 
 
-def attention(shape: DecodeShape, inputs: Inputs) -> Floats:
+def attention(shape: AttentionShape, inputs: Inputs) -> Floats:
     """In float64."""
     batch, kv_heads, size, group = shape.batch, shape.kv_heads, shape.head_size, shape.heads // shape.kv_heads
     bias = biases(shape, inputs)

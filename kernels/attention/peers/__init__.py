@@ -3,7 +3,7 @@
 from collections.abc import Callable
 from typing import NamedTuple
 
-from gpu_advisor.kernels.decode.reference import Floats
+from gpu_advisor.kernels.attention.reference import Floats
 from gpu_advisor.kernels.timer import Arm
 
 

@@ -2,17 +2,23 @@
 
 import numpy as np
 
-from gpu_advisor.kernels.decode.config import MERGE_THREADS, DecodeConfig, geometry, merge_source, split_source
-from gpu_advisor.kernels.decode.operands import Operands
-from gpu_advisor.kernels.decode.reference import Floats, dequantise
-from gpu_advisor.kernels.decode.shape import IO_BYTES, DecodeShape
+from gpu_advisor.kernels.attention.decode.config import (
+    MERGE_THREADS,
+    DecodeConfig,
+    geometry,
+    merge_source,
+    split_source,
+)
+from gpu_advisor.kernels.attention.operands import Operands
+from gpu_advisor.kernels.attention.reference import Floats, dequantise
+from gpu_advisor.kernels.attention.shape import IO_BYTES, AttentionShape
 from gpu_advisor.kernels.runtimes.base import Argument, Runtime
 
 _NAN_BYTES = np.full(4096, 255, np.uint8)
 
 
 class Decode:
-    def __init__(self, runtime: Runtime, shape: DecodeShape, config: DecodeConfig) -> None:
+    def __init__(self, runtime: Runtime, shape: AttentionShape, config: DecodeConfig) -> None:
         self._runtime, self._shape = runtime, shape
         self._geometry = at = geometry(shape, config)
         self._split = runtime.kernel(split_source(shape, config), "decode_split", at.shared_bytes, at.unit_shared_bytes)

@@ -1,1 +1,0 @@
-"""Split-K decode attention over a KV cache in llama.cpp's layout."""
