@@ -223,13 +223,11 @@ def _cards_named(text: str) -> list[Card]:
     return chosen
 
 
-def devices_named(text: str) -> tuple[Device, ...]:
-    """From "2x RTX 3090" or "RTX 4090 + P40"."""
-    return machine_named(text).devices
-
-
 def machine_named(text: str, ram_bytes: int | None = None) -> Profile:
-    """The cards and a host. An integrated GPU brings its own host, so "2x GB10" is two machines."""
+    """From "2x RTX 3090" or "RTX 4090 + P40": the cards and a host.
+
+    An integrated GPU brings its own host, so "2x GB10" is two machines.
+    """
     chosen, nodes = _cards_named(text), 1
     owners = [card for card in chosen if card.integrated]
     if owners and chosen.count(owners[0]) == len(chosen):

@@ -31,7 +31,7 @@ def test_a_row_is_whole_and_plausible(card):
     assert rates["to_device"] < rates["read"]
     assert not device.fabric or device.fabric.value > 10e9
     assert device.vram.reserved_bytes < GIB
-    on_board = sum(device.vram.total_bytes for device in catalog.devices_named(card.name))
+    on_board = sum(device.vram.total_bytes for device in catalog.machine_named(card.name).devices)
     assert (0.5 if card.integrated else 0.93) <= on_board / card.box_bytes <= 1
     assert all(re.fullmatch(r"[0-9a-f]{4}:([0-9a-f]{2})?", pci_id) for pci_id in card.pci_ids)
 
@@ -163,7 +163,7 @@ def test_a_card_without_tensor_cores_gains_nothing_from_matrix_instructions():
     ],
 )
 def test_a_card_is_found_as_people_type_it_and_as_drivers_print_it(text, name):
-    assert [device.gpu.name for device in catalog.devices_named(text)] == [name]
+    assert [device.gpu.name for device in catalog.machine_named(text).devices] == [name]
 
 
 @pytest.mark.parametrize(
@@ -180,7 +180,7 @@ def test_a_card_is_found_as_people_type_it_and_as_drivers_print_it(text, name):
     ],
 )
 def test_cards_are_counted(text, expected):
-    devices = catalog.devices_named(text)
+    devices = catalog.machine_named(text).devices
     assert [device.gpu.name for device in devices] == [catalog.lookup(name).name for name in expected]
     assert [(device.index, device.gpu.ordinal) for device in devices] == [(n, n) for n in range(len(expected))]
 
@@ -210,7 +210,7 @@ def test_cards_are_counted(text, expected):
 )
 def test_what_is_not_listed_is_refused_with_the_near_ones(text, cause):
     with pytest.raises(AdvisorError, match=cause):
-        catalog.devices_named(text)
+        catalog.machine_named(text)
 
 
 @settings(derandomize=True, deadline=None)
@@ -226,7 +226,7 @@ def test_a_size_or_a_suffix_is_never_dropped(card, size, suffix):
 @given(st.text() | st.text("0123456789 xX+,:*()[]GBhHaA\n"))
 def test_any_text_gives_cards_or_one_line(text):
     try:
-        assert catalog.devices_named(text)
+        assert catalog.machine_named(text).devices
     except AdvisorError as error:
         assert "\n" not in str(error)
 
@@ -234,7 +234,7 @@ def test_any_text_gives_cards_or_one_line(text):
 def test_the_cards_of_public_launches_are_listed_with_their_memory():
     for case in map(json.loads, (field() / "cases.jsonl").read_text("utf-8").splitlines()):
         if case["gpu"]:
-            device = catalog.devices_named(case["gpu"])[0]
+            device = catalog.machine_named(case["gpu"]).devices[0]
             if mib := case["gpu_memory_mib"]:
                 assert device.vram.total_bytes / MIB == pytest.approx(mib, rel=0.02), case["id"]
 
