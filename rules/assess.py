@@ -39,11 +39,10 @@ def assess_resolved(
     model: Model, profile: Profile, launch: Launch, server: object, workload: Workload, *, advised: bool = False
 ) -> Assessment:
     engine = engine_named(launch.engine)
-    version = engine.releases.find(launch.build.version)
-    load, memory = engine.load(server, workload), engine.memory(server)
-    case = Case(model, profile, load, server, memory, launch, version)
+    case = engine.case(model, profile, launch, server, workload)
+    load, memory = case.load, case.memory
     findings = [finding for group in (*engine.checks, *_SHARED) for finding in group.run(case)]
-    if version.outside:
+    if case.version.outside:
         codes = _A_FORKS_OWN if launch.build.version == UNLISTED else ("unknown-flag",)
         findings = [doubted(finding) if finding.code in codes else finding for finding in findings]
     predictable = verdict_of(findings) != "fails" and not model.not_understood
@@ -60,7 +59,7 @@ def with_drop_in(assessment: Assessment, model: Model, profile: Profile, launch:
     if not assessment.speed:
         return assessment
     engine, load = engine_named(launch.engine), assessment.workload
-    case = Case(model, profile, load, server, assessment.memory, launch, engine.releases.find(launch.build.version))
+    case = Case(model, profile, load, server, assessment.memory, launch)
     speeds = with_observed_speeds(engine.drop_in(server, launch, load), engine, case)
     return assessment.model_copy(update={"drop_in": speeds})
 

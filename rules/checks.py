@@ -5,7 +5,6 @@ from typing import Any
 
 from gpu_advisor.kernels.sizes import show_bytes
 from gpu_advisor.rules.engine import Case, Checks, Problem
-from gpu_advisor.rules.launch import DROP_IN
 from gpu_advisor.rules.unknowns import unknown_visibility
 
 check: Checks[Any] = Checks()
@@ -150,6 +149,6 @@ def kernels_emitted_only(case: Case[Any]) -> Iterator[Problem]:
 
     Source: docs/drop-in.md.
     """
-    if case.launch.build.drop_in and DROP_IN not in case.launch.environment.get("LD_PRELOAD", ""):
+    if case.launch.build.drop_in and not case.launch.preloads_drop_in:
         message = f"our kernels are emitted only: this launch runs on {case.launch.engine}'s own"
         yield Problem("note", message, "call them from C or PyTorch, or use a CUDA or ROCm build of llama.cpp")

@@ -1,5 +1,6 @@
 """What an engine's folder provides, and the form of a check."""
 
+import functools
 import inspect
 import itertools
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
@@ -9,6 +10,7 @@ from typing import Generic, NamedTuple, TypeVar
 from gpu_advisor.probes.profile import Device, Profile
 from gpu_advisor.rules.assessment import Admission, Assessment, Choice, DropInSpeed, Finding, Memory, Severity, Speed
 from gpu_advisor.rules.deployment import Deployment
+from gpu_advisor.rules.engines import engine_named
 from gpu_advisor.rules.knobs import Knobs
 from gpu_advisor.rules.launch import Build, Launch, Span, Word
 from gpu_advisor.rules.model import Model
@@ -39,7 +41,10 @@ class Case(Generic[Resolved]):
     server: Resolved
     memory: Memory
     launch: Launch
-    version: Version
+
+    @functools.cached_property
+    def version(self) -> Version:
+        return engine_named(self.launch.engine).releases.find(self.launch.build.version)
 
 
 class Problem(NamedTuple):
@@ -251,3 +256,8 @@ class Engine(Generic[Resolved]):
     key_variable: str | None = None
     key_flag: str | None = None
     """Where the server takes its API key, if it cannot read the key's file itself."""
+
+    def case(
+        self, model: Model, profile: Profile, launch: Launch, server: Resolved, workload: Workload
+    ) -> Case[Resolved]:
+        return Case(model, profile, self.load(server, workload), server, self.memory(server), launch)

@@ -1,5 +1,6 @@
 """How a server is started, as its user wrote it."""
 
+import re
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Generic, Literal, NamedTuple, TypeVar
@@ -13,6 +14,10 @@ Value = TypeVar("Value")
 
 DROP_IN = "libgpu-advisor.so"
 """LD_PRELOAD cannot hold a space, so a plan names the library there, and its folder elsewhere."""
+
+
+def is_drop_in(library: str) -> bool:
+    return library.rpartition("/")[2] == DROP_IN
 
 
 class Span(Record):
@@ -135,3 +140,12 @@ class Launch:
     @property
     def environment(self) -> dict[str, str]:
         return {name: word.text for name, word in self.env.items()}
+
+    @property
+    def preloads_drop_in(self) -> bool:
+        return any(map(is_drop_in, self.preloaded))
+
+    @property
+    def preloaded(self) -> list[str]:
+        """The libraries of LD_PRELOAD, which the loader parts at spaces and colons."""
+        return re.findall(r"[^ :]+", self.env["LD_PRELOAD"].text) if "LD_PRELOAD" in self.env else []

@@ -8,7 +8,6 @@ from gpu_advisor.plan import Plan
 from gpu_advisor.rendering import paths, words
 from gpu_advisor.rendering.origin import Origin
 from gpu_advisor.rules.containers import startup_seconds
-from gpu_advisor.rules.engine import Case
 from gpu_advisor.writers.service import Service
 
 _LEAST_STARTUP_S, _UNSIZED_STARTUP_S = 120, 1800
@@ -37,9 +36,9 @@ def watched(service: Service, origin: Origin) -> Service:
         return replace(service, startup_s=_UNSIZED_STARTUP_S)
     seconds = float(_UNSIZED_STARTUP_S)
     if isinstance(plan := service.plan, Plan):
-        launch = origin.checked.launch
-        version = origin.engine.releases.find(launch.build.version)
-        case = Case(plan.model, plan.profile, plan.workload, origin.resolved, plan.memory, launch, version)
+        case = origin.engine.case(
+            plan.model, plan.profile, origin.checked.launch, origin.resolved, origin.checked.workload
+        )
         _, usual = startup_seconds(case) or (0, 0)
         weights = sum(tensor.bytes for tensor in plan.model.tensors())
         is_here = service.model_is_file or paths.looks_like_one(service.model or "")

@@ -60,7 +60,7 @@ class Server:
         return self.log.read_text("utf-8", "replace")
 
     def drop_in(self) -> DropInUse | None:
-        if not self.subject.has_drop_in:
+        if not self.subject.launch.preloads_drop_in:
             return None
         lines = tuple(re.findall(r"gpu-advisor: (.*)", self.logged()))
         return DropInUse(took_over=any(line.startswith("took over") for line in lines), log=lines)

@@ -85,7 +85,9 @@ def _is_gated(candidate: Subject, reference: Subject, trial: Trial) -> bool:
     """Clients name tokens in their own ways, and two vocabularies have no cells in common."""
 
     def lossy(subject: Subject) -> object:
-        setting = setting_of(engine_named(subject.launch.engine), subject.case(), drop_in=subject.has_drop_in)
+        setting = setting_of(
+            engine_named(subject.launch.engine), subject.case(), drop_in=subject.launch.preloads_drop_in
+        )
         return setting, subject.model.weights
 
     comparable = len({(CLIENTS[one.launch.engine], one.model.vocabulary) for one in (candidate, reference)}) == 1

@@ -20,7 +20,7 @@ from gpu_advisor.rules.changes import Change, RemoveFlag, SetVariable
 from gpu_advisor.rules.engine import Case
 from gpu_advisor.rules.engines import ENGINES, engine_named
 from gpu_advisor.rules.fixing.amend import Settings, amended, uses
-from gpu_advisor.rules.launch import DROP_IN, Launch, Word
+from gpu_advisor.rules.launch import Launch, Word, is_drop_in
 from gpu_advisor.rules.model import Model
 from gpu_advisor.rules.proposals import Proposal, flag, variable
 from gpu_advisor.rules.verifying.corrections import with_observed_memory
@@ -78,15 +78,11 @@ class Subject:
         """For showing."""
         return Command.of(redacted(self.launch), self.validation.secrets.masked)
 
-    @property
-    def has_drop_in(self) -> bool:
-        return DROP_IN in self.launch.environment.get("LD_PRELOAD", "")
-
     def stock(self) -> "Subject":
         """The same, without the drop-in."""
-        if not self.has_drop_in:
+        if not self.launch.preloads_drop_in:
             raise AdvisorError(f"{self.name} has no drop-in to leave out: give --against a second plan or config")
-        others = [one for one in re.split("[ :]", self.launch.environment["LD_PRELOAD"]) if DROP_IN not in one]
+        others = [one for one in self.launch.preloaded if not is_drop_in(one)]
         return replace(self.changed([variable("LD_PRELOAD", ":".join(others) or None)]), name="the stock engine")
 
     def notes(self) -> Iterator[Finding]:
@@ -103,8 +99,7 @@ class Subject:
         engine, launch = engine_named(self.launch.engine), self.launch
         profile = with_observed_memory(self.checked.profile, self.model, engine.name, launch.build)
         server = engine.resolve(self.model, profile, launch)
-        load, version = engine.load(server, workload or self.workload), engine.releases.find(launch.build.version)
-        return Case(self.model, profile, load, server, engine.memory(server), launch, version)
+        return engine.case(self.model, profile, launch, server, workload or self.workload)
 
     def argv(self) -> list[str]:
         if unknown := next((word for word in self.launch.argv if not word.known), None):

@@ -42,7 +42,7 @@ def drop_in_unused(case: Case[Server]) -> Iterator[Problem]:
 
     Source: ggml_cuda_flash_attn_ext in llama.cpp's ggml/src/ggml-cuda/fattn.cu, and docs/drop-in.md.
     """
-    word, build = drop_in.preloaded(case.launch), case.launch.build
+    word, build = case.launch.env["LD_PRELOAD"] if case.launch.preloads_drop_in else None, case.launch.build
     why = (word or build.drop_in) and drop_in.obstacle(case.server, case.launch)
     if not word:
         yield from [Problem("note", f"the drop-in is left out: {why}", "")] if why else ()

@@ -49,7 +49,7 @@ def resolve_worst(model: Model, profile: Profile, launch: Launch) -> Server:
 
     def badness(server: Server) -> tuple[int, int]:
         held = memory.memory(server)
-        case = Case(model, profile, load(server, Workload()), server, held, launch, settings.version)
+        case = Case(model, profile, load(server, Workload()), server, held, launch)
         verdict = verdict_of(found for group in (usage, refusals, degradations) for found in group.check.run(case))
         return _VERDICTS.index(verdict), max((-device.free_bytes for device in held.devices), default=0)
 

@@ -13,7 +13,7 @@ from gpu_advisor.kernels.sizes import ceil_div
 from gpu_advisor.probes.profile import Device
 from gpu_advisor.rules.engine import halves
 from gpu_advisor.rules.hardware import Rates
-from gpu_advisor.rules.launch import DROP_IN, Launch, Word
+from gpu_advisor.rules.launch import DROP_IN, Launch
 from gpu_advisor.rules.llama_cpp import costs
 from gpu_advisor.rules.llama_cpp.attention import Call
 from gpu_advisor.rules.llama_cpp.server import Server
@@ -32,14 +32,9 @@ _TILE_UNPACK_OPS, _TILE_MATRIX_OPS = 4.4, 16
 _PORTABLE_OPS = 8
 
 
-def preloaded(launch: Launch) -> Word | None:
-    word = launch.env.get("LD_PRELOAD")
-    return word if word and re.search(rf"(^|[/:\s]){re.escape(DROP_IN)}($|[:\s])", word.text) else None
-
-
 def obstacle(server: Server, launch: Launch) -> str | None:
     """Why it would take no call, if it were loaded."""
-    word = preloaded(launch)
+    word = launch.env.get("LD_PRELOAD")
     if word and word.known and re.search(rf"\s[^/:\s]+/[^:\s]*{re.escape(DROP_IN)}", word.text):
         return "LD_PRELOAD splits its path at the space"
     if server.backend == "vulkan":

@@ -81,7 +81,7 @@ def resolve(model: Model, profile: Profile, launch: Launch, settings: Settings |
         server = fit.context(server) if context < 0 else server
         by_user = offloaded != _AUTOMATIC_LAYERS or server.moves_tensors
         server = server if by_user or (len(devices) > 1 and settings.last("tensor-split")) else fit.layers(server)
-    return server.with_drop_in(True) if drop_in.preloaded(launch) and not drop_in.obstacle(server, launch) else server
+    return server.with_drop_in(True) if launch.preloads_drop_in and not drop_in.obstacle(server, launch) else server
 
 
 def load(server: Server, workload: Workload) -> Load:

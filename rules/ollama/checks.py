@@ -69,9 +69,7 @@ class _OfChild(Checks[Server]):
         self._groups = groups
 
     def run(self, case: Case[Server]) -> list[Finding]:
-        launch = case.server.launch
-        version = LLAMA_CPP.releases.find(launch.build.version)
-        child = Case(case.model, case.profile, case.load, case.server.child, case.memory, launch, version)
+        child = Case(case.model, case.profile, case.load, case.server.child, case.memory, case.server.launch)
         findings = (
             finding.model_copy(
                 update={"fix": _FIXES.get(finding.code, finding.fix), "remedies": _remedies(finding, case)}

@@ -81,7 +81,7 @@ def test_a_pool_that_came_out_smaller_is_predicted_next_time(name):
     plan = api.recommend(model, workload, api.Machine("H200"), engine=name)
     launch, profile, held = plan.launch.launch(), plan.profile, plan.memory.devices[0]
     server = engine.resolve(plan.model, profile, launch)
-    case = Case(plan.model, profile, plan.workload, server, plan.memory, launch, engine.releases.find(None))
+    case = Case(plan.model, profile, plan.workload, server, plan.memory, launch)
     tokens, unjudged = plan.memory.kv_tokens - 2000, {"predicted": None, "low": None, "high": None}
     boot = Boot.model_construct(
         memory=[CardMemory(name=held.name, index=0, observed=held.total_bytes, **unjudged)],

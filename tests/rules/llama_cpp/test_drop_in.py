@@ -4,6 +4,7 @@ import pytest
 
 from gpu_advisor import api
 from gpu_advisor.rules.hardware import rates_of
+from gpu_advisor.rules.launch import Build, Launch
 from gpu_advisor.rules.llama_cpp import drop_in
 from gpu_advisor.rules.llama_cpp.resolve import resolve
 from gpu_advisor.rules.llama_cpp.speed import decode_call
@@ -137,3 +138,16 @@ def test_a_tensor_split_gets_each_cards_share_of_the_heads():
     plan = validate(f"{PRELOAD} llama-server -m model.gguf -c 8192 -fa on -sm tensor", "3x H100")
     ((_, shapes),) = shapes_of(plan)
     assert {(x.heads, x.kv_heads) for x in shapes} == {(8, 2), (12, 3)}
+
+
+@pytest.mark.parametrize(
+    ("libraries", "preloads"),
+    [
+        ("libgpu-advisor.so", True),
+        ("a.so:/opt/lib/libgpu-advisor.so b.so", True),
+        ("old-libgpu-advisor.so", False),
+        ("/libgpu-advisor.so.d/a.so libgpu-advisor.so.orig", False),
+    ],
+)
+def test_only_the_drop_ins_own_name_is_taken_for_it(libraries, preloads):
+    assert Launch.of("llama.cpp", ["llama-server"], {"LD_PRELOAD": libraries}, Build()).preloads_drop_in is preloads
