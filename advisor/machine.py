@@ -1,6 +1,7 @@
 """Which machine to advise on: this one, a saved profile, or cards from the catalog."""
 
 import contextlib
+import functools
 import os
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
@@ -9,6 +10,7 @@ from typing import TYPE_CHECKING
 
 from gpu_advisor.kernels.errors import AdvisorError
 from gpu_advisor.kernels.gpu import Backend
+from gpu_advisor.kernels.storage import cache_path, turn_at
 from gpu_advisor.probes import catalog, store, trust
 from gpu_advisor.probes.profile import CARDS_IN_A_MACHINE, Device, Figure, Holder, Host, Profile
 from gpu_advisor.rules.engines import program_of
@@ -29,7 +31,9 @@ def this_machine(backend: Backend | None, progress: Progress) -> Iterator["Local
     from gpu_advisor.probes.local import LocalMachine  # an answer for a named machine should not wait for these
     from gpu_advisor.probes.runner import Runner
 
-    with Runner(progress) as runner:
+    # Another run's probes would spoil our timings, and its fill test our reading of the free memory.
+    waiting = functools.partial(progress, "waiting for another gpu-advisor to finish with the cards")
+    with turn_at(cache_path(), waiting), Runner(progress) as runner:
         yield LocalMachine(runner, backend)
 
 

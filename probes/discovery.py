@@ -48,6 +48,8 @@ def list_gpus(runner: Runner, reports: Sequence[Report], wanted: Backend | None)
         reading = runner.run(Step(probe="devices", backend=backend))
         if reading.error and (wanted or any(report.backend == backend for report in reports)):
             problems.append(reading.error)
+        elif wanted and not reading.gpus:
+            problems.append(f"{wanted} lists no GPU: install the card's driver for it, or try another --backend")
         for gpu in reading.gpus:
             if gpu.pci not in hidden and (wanted or not gpu.is_cpu):
                 found.setdefault(gpu.pci or gpu, gpu)

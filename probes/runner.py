@@ -1,7 +1,10 @@
 """Runs steps in a child process with a time limit, so that a driver's fault or hang costs only that step."""
 
+import atexit
 import contextlib
+import functools
 import os
+import shutil
 import signal
 import subprocess
 import sys
@@ -10,17 +13,35 @@ import threading
 from collections.abc import Callable
 from queue import Empty, SimpleQueue
 
+import platformdirs
+
 from gpu_advisor.kernels.errors import AdvisorError
 from gpu_advisor.kernels.gpu import Gpu
+from gpu_advisor.kernels.storage import writing_to
 from gpu_advisor.probes.steps import Reading, Step
 
 Progress = Callable[[str], object]
 _LIMIT_VARIABLE, _DEFAULT_LIMIT = "GPU_ADVISOR_PROBE_SECONDS", 120
 
 
+@functools.cache
+def _spare_the_home() -> None:
+    """PyOpenCL and PoCL fail where their own caches cannot be written. This holds for us, and for every child."""
+    try:
+        (caches := platformdirs.user_cache_path()).mkdir(parents=True, exist_ok=True)
+        with tempfile.TemporaryFile(dir=caches) as trial:
+            trial.write(b"room")
+    except OSError:
+        atexit.register(shutil.rmtree, folder := tempfile.mkdtemp(), ignore_errors=True)
+        os.environ.setdefault("POCL_CACHE_DIR", folder)
+        os.environ.setdefault("PYOPENCL_NO_CACHE", "1")
+
+
 class _Child:
     def __init__(self) -> None:
-        self._log = tempfile.TemporaryFile()  # noqa: SIM115 (closed by `stop`)
+        with writing_to("a temporary folder"):
+            _spare_the_home()
+            self._log = tempfile.TemporaryFile()  # noqa: SIM115 (closed by `stop`)
         command = [sys.executable, "-P", "-m", "gpu_advisor.probes.worker"]
         self._process = subprocess.Popen(command, stdin=subprocess.PIPE, stdout=subprocess.PIPE, stderr=self._log)
         self._lines: SimpleQueue[bytes] = SimpleQueue()
@@ -72,7 +93,7 @@ class Runner(contextlib.AbstractContextManager["Runner"]):
     def run(self, step: Step) -> Reading:
         if {step.gpu, step.other} & self._hung:
             return Reading(error="skipped, because the card hung in an earlier probe")
-        self._progress(str(step))
+        self._progress(f"measuring {step}")
         self._child = self._child or _Child()
         try:
             reading = self._child.ask(step, self._seconds)

@@ -11,7 +11,7 @@ from pydantic import BaseModel, ValidationError
 
 from gpu_advisor.kernels.errors import AdvisorError
 from gpu_advisor.kernels.sizes import MIB, show_bytes
-from gpu_advisor.kernels.storage import cache_path, digest, write_atomically, write_cache
+from gpu_advisor.kernels.storage import cache_path, digest, turn_at, write_cache, write_together, writing_to
 from gpu_advisor.probes.profile import Observation, Profile, Record
 
 if TYPE_CHECKING:
@@ -76,8 +76,9 @@ def cached(path: Path) -> Profile | None:
     return None
 
 
-def remember(path: Path, profile: Profile) -> None:
-    write_cache(path, profile.model_dump_json().encode())
+def remember(path: Path, profile: Profile) -> str | None:
+    """Returns why it could not."""
+    return write_cache(path, profile.model_dump_json().encode())
 
 
 def observations(card: "Report") -> tuple[Observation, ...]:
@@ -87,10 +88,12 @@ def observations(card: "Report") -> tuple[Observation, ...]:
     return ()
 
 
-def observe(card: "Report", new: Observation) -> None:
-    kept = [old for old in observations(card) if not new.repeats(old)]
-    observed = _Observed(observations=(*kept, new)[-_MOST_OBSERVATIONS:])
-    write_cache(_observed_file(card), observed.model_dump_json().encode())
+def observe(card: "Report", new: Observation) -> str | None:
+    """Returns why it could not be kept."""
+    with turn_at((path := _observed_file(card)).parent):
+        kept = [old for old in observations(card) if not new.repeats(old)]
+        observed = _Observed(observations=(*kept, new)[-_MOST_OBSERVATIONS:])
+        return write_cache(path, observed.model_dump_json().encode())
 
 
 def _observed_file(card: "Report") -> Path:
@@ -98,7 +101,5 @@ def _observed_file(card: "Report") -> Path:
 
 
 def save_profile(path: Path, profile: Profile) -> None:
-    try:
-        write_atomically(path, profile.model_dump_json(indent=2).encode() + b"\n")
-    except OSError as error:
-        raise AdvisorError(f"cannot write {path}: {error.strerror}") from error
+    with writing_to(path):
+        write_together({path: profile.model_dump_json(indent=2).encode() + b"\n"})

@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from gpu_advisor.commands import options
+from gpu_advisor.commands import completion, options
 from gpu_advisor.commands.options import backend_of, build_of, engine_of, from_options, progress
 from gpu_advisor.kernels.errors import AdvisorError
 
@@ -64,14 +64,12 @@ class Common:
 @options.spliced(Common)
 def recommend(
     common: Common,
-    model: Annotated[str, typer.Argument(metavar="MODEL", help=options.MODEL_HELP)],
+    model: Annotated[str, typer.Argument(metavar="MODEL", autocompletion=completion.models, help=options.MODEL_HELP)],
     out: Annotated[
         Path | None, typer.Option(metavar="DIR", help="Write the script, the plan and the kernel here.")
     ] = None,
     force: Annotated[bool, typer.Option("--force", help="Overwrite edited files under --out.")] = False,
-    engine: Annotated[
-        str | None, typer.Option(metavar="NAME", help=f"{options.ENGINE_HELP} Default: what suits the model and card.")
-    ] = None,
+    engine: options.Engine = None,
     offload: Annotated[
         bool | None, typer.Option(help="Keep weights on the host if they do not fit. Default: if 5 tokens/s remain.")
     ] = None,
@@ -115,7 +113,10 @@ def recommend(
 
 
 def explain(
-    code: Annotated[str | None, typer.Argument(help="A finding's code. Without one, all are listed.")] = None,
+    code: Annotated[
+        str | None,
+        typer.Argument(autocompletion=completion.codes, help="A finding's code. Without one, all are listed."),
+    ] = None,
 ) -> None:
     """Say what a finding means."""
     from gpu_advisor.validation.explanations import explanations

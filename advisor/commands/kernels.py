@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Annotated, Any, TypeVar
 
 import typer
 
-from gpu_advisor.commands import kernel_decode, kernel_leapquant, options
+from gpu_advisor.commands import completion, kernel_decode, kernel_leapquant, options
 from gpu_advisor.commands.kernel_family import Family, Timed
 from gpu_advisor.kernels.errors import AdvisorError
 from gpu_advisor.writers.terminal import table
@@ -20,7 +20,12 @@ _TYPES = "; ".join(f"for {name} {', '.join(family.types)}" for name, family in F
 _TYPE_HELP = f"Of the cache or the activations: {_TYPES}. K/V gives a cache's two apart."
 
 Card = TypeVar("Card")
-FamilyName = Annotated[str, typer.Option("--family", metavar="NAME", help=f"{' or '.join(FAMILIES)}.")]
+FamilyName = Annotated[
+    str,
+    typer.Option(
+        "--family", metavar="NAME", autocompletion=completion.among(FAMILIES), help=f"{' or '.join(FAMILIES)}."
+    ),
+]
 Shapes = Annotated[list[str] | None, typer.Option("--shape", metavar="SHAPE", help=f"{_FORMS} Default: a usual set.")]
 Types = Annotated[list[str] | None, typer.Option("--type", metavar="TYPE", help=_TYPE_HELP)]
 DeviceNumber = Annotated[int, typer.Option("--device", metavar="N", help="Which card, as `probe` numbers them.")]
@@ -41,16 +46,13 @@ def emit(
     json: options.Json = False,
 ) -> None:
     """Write a family with a C launcher, a Makefile and a self-test. It is measured first if the card is here."""
-    from gpu_advisor.machine import Machine
-    from gpu_advisor.probes.local import LocalMachine
-    from gpu_advisor.probes.runner import Runner
+    from gpu_advisor.machine import Machine, this_machine
     from gpu_advisor.writers.folder import write_files
     from gpu_advisor.writers.kernel import standalone_files
 
     ((_, wanted),), machine = _named(family).cases([shape], [kind]), Machine(gpu, profile)
     if not (known := machine.named()):
-        with Runner(options.progress) as runner:
-            local = LocalMachine(runner, options.backend_of(backend))
+        with this_machine(options.backend_of(backend), options.progress) as local:
             known = local.tuned([(_numbered(local.measured().devices, device).gpu, wanted)])
     for problem in known.problems:
         typer.echo(f"note: {problem}", err=True)

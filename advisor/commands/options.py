@@ -11,6 +11,7 @@ from typing import TYPE_CHECKING, Annotated, TypeVar
 
 import typer
 
+from gpu_advisor.commands import completion
 from gpu_advisor.kernels.errors import AdvisorError
 from gpu_advisor.kernels.gpu import Backend
 from gpu_advisor.units import parse_size, parse_tokens
@@ -45,8 +46,12 @@ def _size(help_text: str) -> object:
 
 
 MODEL_HELP = "A GGUF file, a Hugging Face folder, config.json or id, an Ollama name, or a preset such as llama-3.1-8b."
-ENGINE_HELP = "llama.cpp, ollama, vllm, sglang, vllm-rdna or strata."
+_ENGINE_HELP = "llama.cpp, ollama, vllm, sglang, vllm-rdna or strata. Default: the one named, or what suits the model."
 
+NamedModel = Annotated[
+    str | None, typer.Option(autocompletion=completion.models, help=f"{MODEL_HELP} Default: the one that is named.")
+]
+Engine = Annotated[str | None, typer.Option(metavar="NAME", autocompletion=completion.engines, help=_ENGINE_HELP)]
 Weights = Annotated[
     list[str] | None,
     typer.Option(metavar="TYPE|SIZE", help="For a config or preset: a type such as Q4_K_M or awq, a size, or both."),
@@ -59,7 +64,12 @@ Concurrency = Annotated[int | None, typer.Option(metavar="N", help="Requests at 
 Speculative = Annotated[int | None, typer.Option(metavar="N", help="Tokens drafted in each step.")]
 Acceptance = Annotated[float | None, typer.Option(metavar="SHARE", help="Chance that a drafted token is accepted.")]
 Gpus = Annotated[
-    str | None, typer.Option(metavar="CARDS", help='Catalog cards in place of this machine\'s: "2x RTX 3090".')
+    str | None,
+    typer.Option(
+        metavar="CARDS",
+        autocompletion=completion.cards,
+        help='Catalog cards in place of this machine\'s: "2x RTX 3090".',
+    ),
 ]
 ProfileFile = Annotated[Path | None, typer.Option(metavar="FILE", help="A profile saved by `probe --out`.")]
 Vram = Annotated[int | None, _size("Overrides each card's memory.")]
@@ -138,7 +148,7 @@ def from_options(kind: type[Built], **options: object) -> Built:
 
 
 def progress(text: str) -> None:
-    print(f"measuring {text}", file=sys.stderr, flush=True)
+    print(text, file=sys.stderr, flush=True)
 
 
 def complain(error: AdvisorError) -> None:

@@ -6,7 +6,7 @@ from typing import Annotated
 
 import typer
 
-from gpu_advisor.commands import options
+from gpu_advisor.commands import completion, options
 from gpu_advisor.commands.advise import Common
 from gpu_advisor.commands.validate import opened
 from gpu_advisor.kernels.errors import AdvisorError
@@ -22,7 +22,9 @@ def _text(metavar: str, help_text: str) -> object:
 def render(
     common: Common,
     file: Annotated[str, typer.Argument(metavar="FILE | -", help="A plan.json, or any config that validate reads.")],
-    to: Annotated[str, _text(_TARGETS, "What to write.")] = "sh",
+    to: Annotated[
+        str, typer.Option(metavar=_TARGETS, autocompletion=completion.among(_TARGETS.split("|")), help="What to write.")
+    ] = "sh",
     out: Annotated[str | None, _text("PATH", "A file or a folder. Default: standard output.")] = None,
     force: Annotated[bool, typer.Option("--force", help="Overwrite a file that you wrote or edited.")] = False,
     template: Annotated[Path | None, _text("FILE", "Your own Jinja2 template, in place of the target's.")] = None,
@@ -32,10 +34,8 @@ def render(
     image: Annotated[str | None, _text("NAME", "Default: the file's, else the engine's own for the cards.")] = None,
     model_path: Annotated[str | None, _text("PATH", "The weights to serve, in place of the file's.")] = None,
     server: Annotated[str | None, _text("NAME", "Of a file's several servers, render only this one.")] = None,
-    model: Annotated[
-        str | None, typer.Option(help="The model to validate with. Default: the one that is named.")
-    ] = None,
-    engine: Annotated[str | None, _text("NAME", f"{options.ENGINE_HELP} Default: what the file starts.")] = None,
+    model: options.NamedModel = None,
+    engine: options.Engine = None,
 ) -> None:
     """Write a plan or a config as a script, a unit, a Compose file, manifests, a llama-swap entry or a Modelfile.
 

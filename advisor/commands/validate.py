@@ -38,10 +38,8 @@ class Format(StrEnum):
 def validate(
     common: Common,
     words: Annotated[list[str], typer.Argument(metavar="FILE ... | - | -- [NAME=VALUE ...] COMMAND ...")],
-    model: Annotated[str | None, typer.Option(help=f"{options.MODEL_HELP} Default: the one that is named.")] = None,
-    engine: Annotated[
-        str | None, typer.Option(metavar="NAME", help=f"{options.ENGINE_HELP} Default: what the command starts.")
-    ] = None,
+    model: options.NamedModel = None,
+    engine: options.Engine = None,
     form: Annotated[Format, typer.Option("--format", help="github gives annotations for Actions.")] = Format.text,
     skip_unrelated: Annotated[
         bool, typer.Option("--skip-unrelated", help="Pass over files that start no server.")

@@ -1,6 +1,5 @@
 """verify."""
 
-import sys
 from enum import StrEnum
 from pathlib import Path
 from typing import Annotated
@@ -9,6 +8,7 @@ import typer
 
 from gpu_advisor.commands import options
 from gpu_advisor.commands.advise import Common
+from gpu_advisor.commands.options import progress
 from gpu_advisor.kernels.errors import AdvisorError
 
 
@@ -63,14 +63,12 @@ def verify(
     answer: api.Verification | api.Comparison
     if against:
         reference = None if against == "stock" else Path(against)
-        answer = api.compare(file, reference, *asked, model=weights, build=common.build(), trial=trial, progress=_say)
+        answer = api.compare(
+            file, reference, *asked, model=weights, build=common.build(), trial=trial, progress=progress
+        )
         written = comparison_text(answer)
     else:
-        answer = api.verify(file, *asked, model=weights, build=common.build(), trial=trial, progress=_say)
+        answer = api.verify(file, *asked, model=weights, build=common.build(), trial=trial, progress=progress)
         written = verification_text(answer)
     print(answer.summary_json() if common.json else written)
     raise typer.Exit(common.status(answer.verdict))
-
-
-def _say(text: str) -> None:
-    print(text, file=sys.stderr, flush=True)

@@ -13,7 +13,7 @@ from typing import TypeVar
 
 from gpu_advisor.fixing.logged import beside_log
 from gpu_advisor.kernels.errors import AdvisorError
-from gpu_advisor.kernels.storage import cache_path
+from gpu_advisor.kernels.storage import cache_path, writing_to
 from gpu_advisor.readers.log import Log
 from gpu_advisor.rules.assessment import Finding
 from gpu_advisor.rules.verifying.figures import DropInUse
@@ -70,7 +70,7 @@ class Server:
 def booted(subject: Subject, trial: Trial, label: str, say: Callable[[str], None]) -> Iterator[Server]:
     """Gives a server that has answered once. Raises BootError if it does not last through the block."""
     with contextlib.ExitStack() as stack:
-        scratch = Path(stack.enter_context(tempfile.TemporaryDirectory(dir=_made(cache_path("verify")))))
+        scratch = Path(stack.enter_context(_scratch()))
         log = (_made(trial.logs) if trial.logs else scratch) / f"{label}.log"
         client = CLIENTS[subject.launch.engine](subject.launch, subject.model, free_port(), scratch)
         stack.enter_context(client.http)
@@ -106,11 +106,17 @@ def together(work: Callable[[Item], Result], items: Sequence[Item], at_once: int
         pool.shutdown(wait=False, cancel_futures=True)
 
 
+def _scratch() -> tempfile.TemporaryDirectory[str]:
+    """In the cache if that can be written, since Ollama copies the model into it, and /tmp may be memory."""
+    with contextlib.suppress(AdvisorError, OSError):
+        return tempfile.TemporaryDirectory(dir=_made(cache_path("verify")))
+    with writing_to("a temporary folder"):
+        return tempfile.TemporaryDirectory()
+
+
 def _made(folder: Path) -> Path:
-    try:
+    with writing_to(folder):
         folder.mkdir(parents=True, exist_ok=True)
-    except OSError as error:
-        raise AdvisorError(f"cannot make the folder {folder}: {error.strerror}") from error
     return folder.absolute()
 
 

@@ -95,9 +95,10 @@ def timed(subject: Subject, demand: Demand, script: Script | None, trial: Trial,
         doubt=watch.doubt(),
     )
     learnt = learning.observations(subject.case(workload), boot) if trial.store and cards else []
-    for card, observation in zip(cards or (), learnt, strict=False):
-        store.observe(card, observation)
-    return Timed(boot, bool(learnt), recital, in_recital)
+    faults = [store.observe(card, observation) for card, observation in zip(cards or (), learnt, strict=False)]
+    if fault := next(filter(None, faults), None):
+        server.say(f"later advice will not be corrected, as {fault}")
+    return Timed(boot, bool(learnt) and not fault, recital, in_recital)
 
 
 def _memory(predicted: DeviceMemory, loaded: Held | None, full: Held | None) -> CardMemory:

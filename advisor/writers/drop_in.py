@@ -26,7 +26,7 @@ from gpu_advisor.kernels.gpu import Gpu
 from gpu_advisor.kernels.runtimes import compiler_for
 from gpu_advisor.kernels.sizes import round_up
 from gpu_advisor.kernels.sources import assemble
-from gpu_advisor.kernels.storage import digest
+from gpu_advisor.kernels.storage import digest, writing_to
 from gpu_advisor.probes.profile import Device
 from gpu_advisor.rules.launch import DROP_IN
 from gpu_advisor.rules.llama_cpp.drop_in import routes_on, targets
@@ -107,7 +107,7 @@ def _card(device: Device, shapes: Sequence[AttentionShape], kernels: dict[_Kerne
 
 def _linked(sources: Mapping[str, bytes]) -> bytes:
     compiler = os.environ.get("CC") or "cc"
-    with tempfile.TemporaryDirectory() as name:
+    with writing_to("a temporary folder"), tempfile.TemporaryDirectory() as name:
         folder = Path(name)
         for file, data in sources.items():
             (folder / file).write_bytes(data)

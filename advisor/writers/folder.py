@@ -6,7 +6,7 @@ from collections.abc import Iterator, Mapping
 from pathlib import Path
 
 from gpu_advisor.kernels.errors import AdvisorError
-from gpu_advisor.kernels.storage import digest, write_atomically
+from gpu_advisor.kernels.storage import digest, made, turn_at, write_together, writing_to
 from gpu_advisor.plan import Plan
 from gpu_advisor.probes.store import read_json
 from gpu_advisor.rules.choices import server_targets
@@ -65,10 +65,8 @@ def add_files(folder: Path, files: Mapping[str, bytes], *, force: bool) -> list[
 
 @contextlib.contextmanager
 def _writing_to(folder: Path) -> Iterator[None]:
-    try:
+    with writing_to(folder), made(folder), turn_at(folder):
         yield
-    except OSError as error:
-        raise AdvisorError(f"cannot write to {folder}: {error.strerror}") from error
 
 
 def _write(folder: Path, files: Mapping[str, bytes], manifest: str, kept: dict[str, str], *, force: bool) -> list[Path]:
@@ -81,10 +79,8 @@ def _write(folder: Path, files: Mapping[str, bytes], manifest: str, kept: dict[s
                 f"{path} has been edited, or is not gpu-advisor's: move it, choose another --out, "
                 "or pass --force to overwrite it"
             )
-    for name, data in files.items():
-        write_atomically(folder / name, data, executable=data.startswith(b"#!"))
     digests = kept | {name: digest(data) for name, data in files.items()}
-    write_atomically(folder / manifest, json.dumps(digests).encode())
+    write_together({folder / name: data for name, data in {**files, manifest: json.dumps(digests).encode()}.items()})
     return [folder / name for name in files]
 
 

@@ -1,9 +1,12 @@
 """CUDA, HIP and OpenCL behind one interface. A runtime's library is imported only when it is asked for."""
 
 import functools
+import shlex
+import sys
 from collections.abc import Callable
 from importlib import import_module
 from importlib.util import find_spec
+from pathlib import Path
 from typing import TYPE_CHECKING
 
 from gpu_advisor.kernels.errors import AdvisorError
@@ -17,6 +20,11 @@ _BINDINGS: dict[Backend, tuple[str, ...]] = {
     "hip": ("hip",),
     "opencl": ("pyopencl",),
 }
+EXTRAS: dict[Backend, list[str]] = {
+    "cuda": ["cuda-python==12.9.*", "nvidia-cuda-nvrtc-cu12==12.9.*"],
+    "hip": ["hip-python>=10"],
+    "opencl": ["pyopencl>=2025.1"],
+}
 
 
 def installed(backend: Backend) -> bool:
@@ -24,7 +32,9 @@ def installed(backend: Backend) -> bool:
 
 
 def how_to_install(backend: Backend) -> str:
-    return f"install the {backend} extra (in gpu-advisor's source folder: pip install '.[{backend}]')"
+    """By the extra's own packages, since the wheel or the folder that we came from may be long gone."""
+    installer = "pipx inject gpu-advisor" if Path(sys.prefix, "pipx_metadata.json").exists() else "pip install"
+    return f"add the [{backend}] extra with `{installer} {shlex.join(EXTRAS[backend])}`"
 
 
 def require(backend: Backend) -> None:

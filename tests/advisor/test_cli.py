@@ -99,7 +99,7 @@ def test_a_missing_extra_is_named_with_its_install_command():
         [sys.executable, "-P", "-c", hide, "probe", "--backend", "opencl"], capture_output=True, text=True
     )
     assert (done.returncode, done.stderr.count("\n")) == (2, 1)
-    assert "pip install '.[opencl]'" in done.stderr
+    assert "[opencl] extra with `pip install 'pyopencl>=" in done.stderr
 
 
 @pytest.mark.parametrize(

@@ -158,7 +158,7 @@ def test_with_no_extra_the_card_is_named_and_the_catalog_is_used(amd_box, monkey
     assert steps == []
     assert (device.gpu.name, device.rates["fp32"].basis) == ("Radeon RX 9070 XT", "computed")
     assert (device.vram.free_bytes, device.vram.basis) == (4 * GIB - 20 * MIB, "measured")
-    assert "pip install '.[hip]'" in profile.problems[0]
+    assert "pip install 'hip-python>=" in profile.problems[0]
 
     for card in (0, 1):
         amd_box.set(card, device="0xffff")

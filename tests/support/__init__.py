@@ -14,6 +14,8 @@ from gpu_advisor.kernels import runtimes
 from gpu_advisor.kernels.errors import AdvisorError
 from gpu_advisor.kernels.gpu import Gpu
 
+ROOT = Path(__file__).resolve().parents[2]
+COMMAND = [sys.executable, "-P", "-m", "gpu_advisor"]
 CUDA_TARGETS = [f"sm_{number}" for number in (60, 61, 70, 75, 80, 86, 89, 90, 120)]
 HIP_TARGETS = ["gfx906", "gfx1030", "gfx1100", "gfx1201", "gfx942"]
 
@@ -61,9 +63,21 @@ def open_runtime(backend, *, cpu=False):
     return kind(gpus[0]) if gpus else pytest.skip(f"there is no {backend} GPU")
 
 
-def cli(*arguments, env=None, cwd=None):
-    """The real command, in a process of its own."""
-    command = [sys.executable, "-P", "-m", "gpu_advisor", *map(str, arguments)]
+def full_disk(room):
+    """A command under which no file can grow beyond so many bytes."""
+    return ["env", "PYTHONDONTWRITEBYTECODE=1", program("prlimit"), f"--fsize={room}"]
+
+
+def read_only_home(home):
+    """A command under which that is the home. Root gives up what lets it write there all the same."""
+    home.mkdir(0o555)
+    unprivileged = [] if os.geteuid() else [program("setpriv"), "--bounding-set=-dac_override", "--inh-caps=-all"]
+    return [*unprivileged, "env", "-u", "GPU_ADVISOR_CACHE", "-u", "XDG_CACHE_HOME", f"HOME={home}"]
+
+
+def cli(*arguments, env=None, cwd=None, under=()):
+    """The real command, in a process of its own. `under` is a command that starts it."""
+    command = [*under, *COMMAND, *map(str, arguments)]
     done = subprocess.run(command, capture_output=True, text=True, env=os.environ | (env or {}), cwd=cwd)
     assert "Traceback" not in done.stderr
     return done

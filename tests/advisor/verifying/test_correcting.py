@@ -88,3 +88,12 @@ def test_a_cool_down_ends_as_soon_as_the_card_is_cool(card, monkeypatch):
     monkeypatch.setattr(cards.drivers, "reread", lambda _: next(readings))
     cards.cool_down([next(readings)], 600)
     assert waits == [1, 1]
+
+
+def test_with_no_cache_to_write_it_still_verifies_and_says_that_nothing_is_stored(run, tiny, tmp_path, monkeypatch):
+    (file := tmp_path / "file").touch()
+    monkeypatch.setenv("GPU_ADVISOR_CACHE", str(file / "cache"))
+    said = []
+    answer = api.verify(recommended(tiny), trial=api.Trial(tokens=8), progress=said.append)
+    assert (answer.passed, answer.stored) == (True, False)
+    assert "set GPU_ADVISOR_CACHE" in said[-1]
