@@ -3,6 +3,7 @@
 import re
 from collections.abc import Mapping
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Literal
 
 from gpu_advisor.kernels.sizes import KIB, ceil_div
@@ -27,13 +28,13 @@ class Gpu:
     integrated: bool = False
     is_cpu: bool = False
 
-    @property
+    @cached_property
     def sm(self) -> int:
         """NVIDIA's compute capability times ten, or 0 for another maker's card."""
         found = re.fullmatch(r"sm_(\d+)", self.arch)
         return int(found[1]) if found else 0
 
-    @property
+    @cached_property
     def family(self) -> Family:
         """The first generation with this card's abilities: "turing" covers Ampere, and "ada" all that follow."""
         if self.sm:

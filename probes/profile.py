@@ -113,6 +113,10 @@ class Device(Record):
     observations: tuple[Observation, ...] = ()
     """Why the tunings and the measurements are not believed."""
 
+    def __eq__(self, other: object) -> bool:
+        """Lists of cards are searched often, and pydantic's comparison is slow to say no."""
+        return isinstance(other, Device) and self.index == other.index and super().__eq__(other)
+
     @property
     def rate_values(self) -> dict[str, float]:
         return {rate: figure.value for rate, figure in self.rates.items()}

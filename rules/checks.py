@@ -70,7 +70,7 @@ def unknown_architecture(case: Case[Any]) -> Iterator[Problem]:
     Source: gpu-advisor's table of model families, in docs/models.md.
     """
     if reason := case.model.not_understood:
-        counted = "only the weights are counted" if any(t.bytes for t in case.model.tensors()) else "nothing is sized"
+        counted = "only the weights are counted" if case.model.weights_bytes else "nothing is sized"
         message = f"{reason}, so {counted}"
         yield Problem("warning", message, "start the server once, and read the sizes in its log", uncertain=True)
 

@@ -43,7 +43,7 @@ ENGINES = {
 }
 _WEIGHTS_SHARE = 0.8
 _FEW_REQUESTS = 16
-_PROGRAMS = {program: program.split() for listing in ENGINES.values() for program in listing.programs}
+_PROGRAMS = {tuple(program.split()): program for listing in ENGINES.values() for program in listing.programs}
 
 
 @functools.cache
@@ -60,8 +60,8 @@ def program_of(words: Sequence[str]) -> str | None:
     """The program that a command starts with, whatever its path and its Python's version."""
     if not words:
         return None
-    plain = [_plain(words[0]), *words[1:4]]
-    return next((program for program, parts in _PROGRAMS.items() if plain[: len(parts)] == parts), None)
+    plain = (_plain(words[0]), *words[1:4])
+    return _PROGRAMS.get(plain[:1]) or _PROGRAMS.get(plain[:2]) or _PROGRAMS.get(plain[:3]) or _PROGRAMS.get(plain)
 
 
 @functools.cache
@@ -101,5 +101,5 @@ def engine_suiting(model: Model, profile: Profile, concurrency: int = 1) -> str:
     room = _WEIGHTS_SHARE * sum(device.vram.free_bytes for device in profile.devices)
     if model.container == "gguf" and concurrency > _FEW_REQUESTS:  # many requests gain from a paged cache
         return paged if 2 * sum(tensor.elements for tensor in model.tensors()) <= room else "llama.cpp"
-    outgrows = model.origin == "preset" and sum(tensor.bytes for tensor in model.tensors()) > room
+    outgrows = model.origin == "preset" and model.weights_bytes > room
     return paged if model.container == "safetensors" and not outgrows else "llama.cpp"

@@ -5,6 +5,7 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 from gpu_advisor.probes.profile import Device, Host, Profile
+from gpu_advisor.rules.memo import remembered
 
 _ASSUMED_HOST_READ = 40e9
 """Two channels of DDR4-3200, at the share of their paper rate that a read loop reaches."""
@@ -32,6 +33,7 @@ class Rates(NamedTuple):
     """Seconds for an empty kernel."""
 
 
+@remembered
 def rates_of(device: Device) -> Rates:
     rates = {name: figure.value for name, figure in device.rates.items()}
     return Rates(
@@ -87,7 +89,8 @@ class Wire(NamedTuple):
 
 def wire(profile: Profile, devices: Sequence[Device], nodes: int = 1) -> Wire:
     """Over the probed links, else the cards' own fabric, else through the host. Past one node, over the network."""
-    places = {n for n, device in enumerate(profile.devices) if any(device is used for used in devices)}
+    used = set(map(id, devices))
+    places = {n for n, device in enumerate(profile.devices) if id(device) in used}
     links = [link for link in profile.links if {link.source, link.target} <= places]
     if links:
         bandwidth = min(link.bandwidth.value for link in links)

@@ -3,6 +3,7 @@
 import re
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
+from functools import cached_property
 from typing import Generic, Literal, NamedTuple, TypeVar
 
 from gpu_advisor.probes.profile import Record
@@ -123,7 +124,7 @@ class Launch:
     def words(self) -> list[str]:
         return [word.text for word in self.argv]
 
-    @property
+    @cached_property
     def program(self) -> str:
         """Without its path: "llama-server", "vllm serve" or "python -m sglang.launch_server"."""
         return program_of([word.text for word in self.argv[:4]]) or self.argv[0].text

@@ -12,6 +12,7 @@ from pydantic import AfterValidator, Field, NonNegativeInt, PositiveFloat, Posit
 from gpu_advisor.kernels.formats import FORMATS
 from gpu_advisor.kernels.sizes import show_bytes
 from gpu_advisor.probes.profile import Basis, Record
+from gpu_advisor.rules.memo import remembered
 
 MOST_LAYERS = 1024
 PACKED_TYPES = frozenset({"fp8", *(f"int{bits}" for bits in range(1, 9))})
@@ -300,22 +301,32 @@ class Model(Record):
     not_understood: str | None = None
 
     @property
+    @remembered
     def attention(self) -> Attention | None:
         """The attention shape whose cache is largest at a long context."""
         shapes = {id(layer.mixer): layer.mixer for layer in self.layers if isinstance(layer.mixer, Attention)}
         return max(shapes.values(), key=lambda one: (not one.window, one.token_bytes("f16", "f16")), default=None)
 
     @property
+    @remembered
     def experts(self) -> Experts | None:
         return next((layer.experts for layer in self.layers if layer.experts), None)
 
     @property
+    @remembered
     def is_recurrent(self) -> bool:
         return any(isinstance(layer.mixer, Recurrent) for layer in self.layers)
 
     @property
+    @remembered
     def can_draft(self) -> bool:
         return any(layer.drafts for layer in self.layers)
+
+    @property
+    @remembered
+    def weights_bytes(self) -> int:
+        """Of the language model, as it is stored."""
+        return sum(tensor.bytes for tensor in self.tensors())
 
     @property
     def is_tied(self) -> bool:

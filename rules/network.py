@@ -1,5 +1,6 @@
 """Who can reach a server, whichever engine it is."""
 
+import functools
 import ipaddress
 from collections.abc import Iterator
 from typing import Any
@@ -16,6 +17,7 @@ check: Checks[Any] = Checks()
 _EVERYWHERE = "0.0.0.0"
 
 
+@functools.lru_cache
 def is_loopback(host: str) -> bool:
     try:
         return ipaddress.ip_address(host.strip("[]")).is_loopback

@@ -5,9 +5,10 @@ import re
 from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
 from datetime import date
-from functools import cache, cached_property
+from functools import cache, cached_property, lru_cache
 
 from gpu_advisor.kernels.errors import AdvisorError
+from gpu_advisor.rules.memo import remembered
 
 Number = tuple[int, ...]
 
@@ -27,6 +28,14 @@ def _number(text: str) -> Number:
     return tuple(map(int, found[1].split(".")))
 
 
+@lru_cache(maxsize=1024)
+def _reaches(number: Number, day: date, bound: str) -> bool:
+    if _DATE.fullmatch(bound):
+        return day.isoformat() >= bound
+    least = _number(bound)
+    return number + (0,) * (len(least) - len(number)) >= least
+
+
 @dataclass(frozen=True)
 class Version:
     name: str
@@ -37,10 +46,7 @@ class Version:
 
     def since(self, bound: str) -> bool:
         """The bound is a release, a build or a date: "0.34", "b9222" or "2026-05-01"."""
-        if _DATE.fullmatch(bound):
-            return self.day.isoformat() >= bound
-        number = _number(bound)
-        return self.number + (0,) * (len(number) - len(self.number)) >= number
+        return _reaches(self.number, self.day, bound)
 
     def within(self, since: str | None = None, before: str | None = None) -> bool:
         return (not since or self.since(since)) and not (before and self.since(before))
@@ -68,6 +74,7 @@ class Releases:
     def newest(self) -> Version:
         return self._rows[-1]
 
+    @remembered
     def find(self, text: str | None) -> Version:
         """None stands for the newest."""
         name = (text or "latest").strip().lower()

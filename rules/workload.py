@@ -22,10 +22,9 @@ class Load(Record):
     output: int
     depth: int
 
-    @property
-    def tokens_per_step(self) -> float:
+    def tokens_per_step(self, drafted: int) -> float:
         """One token, and each drafted one for as long as all before it were accepted."""
-        return sum(self.acceptance**drafted for drafted in range(self.speculative + 1))
+        return sum(self.acceptance**earlier for earlier in range(drafted + 1))
 
 
 class Workload(Record):

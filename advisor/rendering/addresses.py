@@ -40,7 +40,7 @@ def watched(service: Service, origin: Origin) -> Service:
             plan.model, plan.profile, origin.checked.launch, origin.resolved, origin.checked.workload
         )
         _, usual = startup_seconds(case) or (0, 0)
-        weights = sum(tensor.bytes for tensor in plan.model.tensors())
+        weights = plan.model.weights_bytes
         is_here = service.model_is_file or paths.looks_like_one(service.model or "")
         seconds = 2 * usual + (0 if is_here else weights / _DOWNLOAD)
     is_moved = any(_MOVES_HEALTH.match(word) for word in (*service.argv, *service.env))

@@ -156,5 +156,5 @@ def _cache_gib(service: Service) -> int:
     if not isinstance(service.plan, Plan):
         return _UNSIZED_CACHE_GIB
     is_mounted = service.engine != "ollama" and paths.looks_like_one(service.model or "")  # Ollama copies it
-    weights = 0 if is_mounted else sum(tensor.bytes for tensor in service.plan.model.tensors())
+    weights = 0 if is_mounted else service.plan.model.weights_bytes
     return ceil_div(weights, GIB) + _SPARE_CACHE_GIB

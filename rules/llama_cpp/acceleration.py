@@ -8,7 +8,7 @@ from gpu_advisor.rules.launch import Launch
 from gpu_advisor.rules.llama_cpp import drop_in
 from gpu_advisor.rules.llama_cpp.advice import Gain
 from gpu_advisor.rules.llama_cpp.server import Server
-from gpu_advisor.rules.llama_cpp.speed import decode_call, speed
+from gpu_advisor.rules.llama_cpp.speed import decode_call, decode_rate
 from gpu_advisor.rules.workload import Load
 
 check: Checks[Server] = Checks()
@@ -20,7 +20,7 @@ _WORTH_A_LIBRARY = 1.15
 def speeds(server: Server, launch: Launch, load: Load) -> DropInSpeed | None:
     if drop_in.obstacle(server, launch):
         return None
-    with_it, without = (speed(server.with_drop_in(on), load).decode_tokens_per_s for on in (True, False))
+    with_it, without = (decode_rate(server.with_drop_in(on), load) for on in (True, False))
     return DropInSpeed(in_use=server.drop_in, with_tokens_per_s=with_it, without_tokens_per_s=without)
 
 

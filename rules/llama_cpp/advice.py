@@ -14,7 +14,7 @@ from gpu_advisor.rules.llama_cpp.memory import LOAD_MARGIN, headroom
 from gpu_advisor.rules.llama_cpp.remedies import UNQUANTISED, flash_on
 from gpu_advisor.rules.llama_cpp.resolve import BATCH
 from gpu_advisor.rules.llama_cpp.server import CELL_MULTIPLE, Server
-from gpu_advisor.rules.llama_cpp.speed import decode_kernel, describe_attention, speed
+from gpu_advisor.rules.llama_cpp.speed import decode_kernel, decode_rate, describe_attention, speed
 from gpu_advisor.rules.llama_cpp.versions import architecture
 from gpu_advisor.rules.proposals import flag, remedy
 
@@ -42,7 +42,7 @@ class Gain(NamedTuple):
 
 
 def _decoding(case: Case[Server], other: Server) -> Gain:
-    return Gain(*(speed(server, case.load).decode_tokens_per_s for server in (case.server, other)))
+    return Gain(*(decode_rate(server, case.load) for server in (case.server, other)))
 
 
 def _prompts(case: Case[Server], other: Server) -> Gain:
@@ -119,10 +119,10 @@ def flash_attention_off(case: Case[Server]) -> Iterator[Problem]:
 
     Source: build_attn_mha in llama.cpp's src/llama-graph.cpp.
     """
-    server, flash = case.server, replace(case.server, flash=True)
-    if server.flash or not _tunable(server) or not case.model.attention or attention.lacks_kernel(flash):
+    server = case.server
+    if server.flash or not _tunable(server) or not case.model.attention or not server.kv_offload:
         return
-    if not architecture(case.model.architecture).flash or not server.kv_offload:
+    if not architecture(case.model.architecture).flash or attention.lacks_kernel(flash := replace(server, flash=True)):
         return
     gain, saved = _decoding(case, flash), sum(headroom(flash)) - sum(headroom(server))
     wins = [f"decode {gain} at {case.load.depth:,} tokens"] * (gain.ratio > _WORTH_MENTIONING)
@@ -144,8 +144,11 @@ def small_micro_batch(case: Case[Server]) -> Iterator[Problem]:
     server = case.server
     hosted = server.moves_tensors or None in server.places
     for size in (size for size in (BATCH, 1024, _USUAL_MICRO_BATCH) if hosted or size == _USUAL_MICRO_BATCH):
-        larger = replace(server, micro_batch_limit=size)
-        if _tunable(server) and size > server.micro_batch_limit and _fits(larger):
+        if (
+            size > server.micro_batch_limit
+            and _tunable(server)
+            and _fits(larger := replace(server, micro_batch_limit=size))
+        ):
             if (gain := _prompts(case, larger)).ratio > _CLEARLY_FASTER:
                 changes = {"-b": size} if server.settings.integer("batch-size", BATCH) < size else {}
                 changes["-ub"] = size

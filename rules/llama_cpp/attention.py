@@ -55,9 +55,8 @@ def is_supported(
 def lacks_kernel(server: Server) -> bool:
     return any(
         isinstance(shape := block.layer.mixer, Attention)
-        and holders[0].place is not None
         and not is_supported(shape, *server.cache_types(block), server.backend, server.traits)
-        for block, _, holders, _ in server.groups
+        for block in {group.block for group in server.groups if group.holders[0].place is not None}
     )
 
 

@@ -9,6 +9,7 @@ from typing import Literal, NamedTuple
 
 from gpu_advisor.kernels.formats import FORMATS
 from gpu_advisor.kernels.sizes import round_up
+from gpu_advisor.rules.memo import remembered
 from gpu_advisor.rules.model import Layer, Model, Tensor
 
 Part = Literal["mixer", "feed-forward", "expert", "other", "copied", "table"]
@@ -50,26 +51,9 @@ class Blocks:
     embeddings: tuple[Bundle, ...]
 
 
-@dataclass(frozen=True, eq=False)
-class _Same:
-    """A cache key that goes by identity, since hashing a model would visit every tensor."""
-
-    model: Model
-
-    def __hash__(self) -> int:
-        return id(self.model)
-
-    def __eq__(self, other: object) -> bool:
-        return isinstance(other, _Same) and other.model is self.model
-
-
-def blocks_of(model: Model, patterns: tuple[re.Pattern[str], ...] = ()) -> Blocks:
-    return _blocks(_Same(model), patterns)
-
-
-@functools.lru_cache(maxsize=16)
-def _blocks(key: _Same, patterns: tuple[re.Pattern[str], ...]) -> Blocks:
-    model, distinct, units = key.model, dict[object, Block](), []
+@remembered
+def blocks_of(model: Model, patterns: tuple[re.Pattern[str], ...]) -> Blocks:
+    distinct, units = dict[object, Block](), []
     for layer in model.layers:
         bundles = _bundles(layer.tensors, patterns)
         shape = (bundles, layer.mixer, layer.feed_forward, layer.experts, layer.drafts, layer.lookup_state)
@@ -99,6 +83,7 @@ def _bundles(tensors: Sequence[Tensor], patterns: Sequence[re.Pattern[str]]) -> 
     )
 
 
+@functools.cache
 def is_quantised(kind: str) -> bool:
     return kind in FORMATS and FORMATS[kind].quantised
 

@@ -43,7 +43,7 @@ def by_layers(server: Server, count: int | None = None, *, evenly: bool = True) 
 
 def rooms_of(server: Server) -> list[int]:
     """What each card has for layers."""
-    rooms = memory.headroom(server)
+    rooms = list(memory.headroom(server))
     for place, size in zip(server.places, unit_bytes(server), strict=True):
         if place is not None:
             rooms[place] += size

@@ -12,7 +12,7 @@ from gpu_advisor.rules.llama_cpp.memory import LOAD_MARGIN, PROMPT_CACHE_MIB, he
 from gpu_advisor.rules.llama_cpp.remedies import UNQUANTISED, alike_caches
 from gpu_advisor.rules.llama_cpp.server import Server
 from gpu_advisor.rules.llama_cpp.settings import OFF
-from gpu_advisor.rules.llama_cpp.speed import speed
+from gpu_advisor.rules.llama_cpp.speed import decode_rate
 from gpu_advisor.rules.llama_cpp.versions import Traits, traits_before
 from gpu_advisor.rules.proposals import flag, remedy
 
@@ -275,7 +275,7 @@ def cache_on_host(case: Case[Server]) -> Iterator[Problem]:
             f"{show_bytes(round(held.kv + held.recurrent))} of cache stay on the host, so attention runs on the CPU"
         )
         on_cards = replace(server, kv_offload=True)
-        before, after = (speed(one, case.load).decode_tokens_per_s for one in (server, on_cards))
+        before, after = (decode_rate(one, case.load) for one in (server, on_cards))
         message += f": {before:.1f} tokens/s at {case.load.depth:,} tokens, against {after:.1f} on the GPU (computed)"
         fits = min(headroom(on_cards)) >= 0
         fix = (

@@ -5,8 +5,9 @@ from collections.abc import Callable
 from dataclasses import replace
 
 from gpu_advisor.kernels.sizes import MIB
+from gpu_advisor.rules.llama_cpp.grouping import Place
 from gpu_advisor.rules.llama_cpp.memory import context_bytes, holdings
-from gpu_advisor.rules.llama_cpp.server import CELL_MULTIPLE, Place, Server
+from gpu_advisor.rules.llama_cpp.server import CELL_MULTIPLE, Server
 from gpu_advisor.rules.llama_cpp.values import leading_integer
 
 

@@ -1,8 +1,9 @@
 """What llama-server allocates on each device and on the host."""
 
-import functools
 from collections import defaultdict
+from collections.abc import Sequence
 from dataclasses import dataclass
+from typing import NamedTuple
 
 from gpu_advisor.kernels.formats import FORMATS
 from gpu_advisor.kernels.sizes import GIB, MIB
@@ -10,8 +11,10 @@ from gpu_advisor.probes.profile import Device
 from gpu_advisor.rules.assessment import DeviceMemory, Memory
 from gpu_advisor.rules.llama_cpp import compute, placement
 from gpu_advisor.rules.llama_cpp.blocks import Block
-from gpu_advisor.rules.llama_cpp.server import Place, Server
+from gpu_advisor.rules.llama_cpp.grouping import Group, Place
+from gpu_advisor.rules.llama_cpp.server import Server
 from gpu_advisor.rules.llama_cpp.versions import architecture
+from gpu_advisor.rules.memo import remembered
 from gpu_advisor.rules.model import Attention, Recurrent
 
 LOAD_MARGIN = 256 * MIB
@@ -82,7 +85,8 @@ def memory(server: Server) -> Memory:
     )
 
 
-def headroom(server: Server) -> list[int]:
+@remembered
+def headroom(server: Server) -> Sequence[int]:
     """On each device, what is left once the estimate's error and a full load have been allowed for."""
     places = holdings(server)
     return [
@@ -93,8 +97,9 @@ def headroom(server: Server) -> list[int]:
     ]
 
 
+@remembered
 def holdings(server: Server) -> dict[Place, Held]:
-    places: dict[Place, Held] = defaultdict(Held)
+    places = {place: Held() for place in (*range(len(server.devices)), None)}
     for one in filter(None, (server, server.drafter)):
         _add_model(one, places)
     if vision := server.vision:
@@ -105,37 +110,62 @@ def holdings(server: Server) -> dict[Place, Held]:
     return places
 
 
+class _Share(NamedTuple):
+    """What one place has of a model's layers."""
+
+    weights: float
+    layers: dict[Block, float]
+    """How many of each kind it runs, counted by its share of their heads."""
+
+
+_NOTHING = _Share(0, {})
+
+
+@remembered
+def _shares(groups: tuple[Group, ...]) -> tuple[dict[Place, _Share], dict[Block, int]]:
+    """With each block's largest matrix on the host."""
+    weights, layers = defaultdict[Place, float](float), defaultdict[Place, dict[Block, float]](dict)
+    hosted: dict[Block, int] = {}
+    for group in groups:
+        for place, share, _ in group.holders:
+            layers[place][group.block] = layers[place].get(group.block, 0) + group.layers * share
+        for place, bundle, share in group.weights:
+            weights[place] += group.layers * share * (bundle.bytes if place is None else bundle.device_bytes)
+            if place is None and bundle.part != "table":
+                hosted[group.block] = max(hosted.get(group.block, 0), bundle.largest_bytes)
+    return {place: _Share(weights[place], layers[place]) for place in {*weights, *layers}}, hosted
+
+
 def _add_model(server: Server, places: dict[Place, Held]) -> None:
-    blocks: dict[Place, set[Block]] = defaultdict(set)
-    staged: dict[Block, int] = defaultdict(int)
-    for block, layers, holders, weights in server.groups:
-        kv, state = kv_bytes(server, block), recurrent_bytes(server, block)
-        for place, share, _ in holders:
-            blocks[place].add(block)
-            places[server.state_place(place)].kv += layers * share * kv
-            places[server.state_place(place)].recurrent += layers * share * state
-        for place, bundle, share in weights:
-            places[place].weights += layers * share * (bundle.bytes if place is None else bundle.device_bytes)
-            if place is None and bundle.part != "table" and server.stages:
-                staged[block] = max(staged[block], bundle.largest_bytes)
+    shares, hosted = _shares(server.groups)
+    kinds = {group.block for group in server.groups}
+    sizes = {block: (kv_bytes(server, block), recurrent_bytes(server, block)) for block in kinds}
+    for place, share in shares.items():
+        places[place].weights += share.weights
+        held = places[server.state_place(place)]
+        for block, count in share.layers.items():
+            held.kv += count * sizes[block][0]
+            held.recurrent += count * sizes[block][1]
     for bundle in server.blocks.embeddings:
         place = None if bundle.override is None else server.overrides[bundle.override].place
         places[place].weights += bundle.bytes - (_left_on_disk(server, bundle.largest_bytes) if place is None else 0)
 
-    buffer_bytes = functools.cache(functools.partial(compute.buffer_bytes, server))
+    buffers: dict[frozenset[Block], int] = {}
     for place in range(len(server.devices)):
-        helped = staged if place == 0 else {}
-        if not (runs := frozenset(blocks[place] | helped.keys())):
+        helped = hosted if place == 0 and server.stages else {}
+        if not (runs := frozenset((*shares.get(place, _NOTHING).layers, *helped))):
             continue
+        if runs not in buffers:
+            buffers[runs] = compute.buffer_bytes(server, runs)
         held = places[place]
-        held.compute += buffer_bytes(runs) + max(helped.values(), default=0)
+        held.compute += buffers[runs] + max(helped.values(), default=0)
         held.graphs += 1 + bool(helped) + bool(server.tensor_shares or server.pipelined)
         held.graphs += any(block.layer.drafts for block in runs)
         if not server.traits.reserves_scratch:
             held.late = max(held.late, *(compute.scratch_bytes(server, block) for block in runs))
 
     inputs = compute.mask_bytes(server, set(server.blocks.units)) + 8 * server.micro_batch * server.model.width
-    graph = 0 if server.stages else compute.buffer_bytes(server, blocks[None])
+    graph = 0 if server.stages else compute.buffer_bytes(server, shares.get(None, _NOTHING).layers)
     places[None].compute += max(inputs, graph) + 4 * server.model.vocabulary * server.slots
 
 

@@ -1,6 +1,7 @@
 """Which devices llama-server uses, and which layers each one gets (src/llama-model.cpp)."""
 
 import bisect
+import functools
 import itertools
 import re
 import struct
@@ -8,7 +9,8 @@ from collections.abc import Mapping, Sequence
 
 from gpu_advisor.probes.profile import Device
 from gpu_advisor.rules.launch import EngineBackend
-from gpu_advisor.rules.llama_cpp.server import MOST_DEVICES, Override, Place
+from gpu_advisor.rules.llama_cpp.grouping import Place
+from gpu_advisor.rules.llama_cpp.server import MOST_DEVICES, Override
 from gpu_advisor.rules.llama_cpp.settings import Settings
 from gpu_advisor.rules.llama_cpp.values import leading_number
 from gpu_advisor.rules.llama_cpp.versions import Traits
@@ -81,6 +83,11 @@ def offloaded_units(units: int, count: int, traits: Traits) -> range:
 
 
 def places(units: int, offloaded: range, ratios: Sequence[float]) -> tuple[Place, ...]:
+    return _places(units, offloaded, tuple(ratios))
+
+
+@functools.lru_cache
+def _places(units: int, offloaded: range, ratios: tuple[float, ...]) -> tuple[Place, ...]:
     """The sums are in f32, as the engine's are, since a layer may lie on an edge."""
     if not any(ratios):
         return (None,) * units

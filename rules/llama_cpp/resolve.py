@@ -10,7 +10,8 @@ from gpu_advisor.rules.launch import Launch, Word
 from gpu_advisor.rules.llama_cpp import attention, drop_in, fit, placement
 from gpu_advisor.rules.llama_cpp.blocks import is_quantised
 from gpu_advisor.rules.llama_cpp.flags import BENCH, COMPLETION, SERVER
-from gpu_advisor.rules.llama_cpp.server import Place, Server
+from gpu_advisor.rules.llama_cpp.grouping import Place
+from gpu_advisor.rules.llama_cpp.server import Server
 from gpu_advisor.rules.llama_cpp.settings import AUTO, OFF, ON, Settings
 from gpu_advisor.rules.llama_cpp.values import leading_integer, leading_number
 from gpu_advisor.rules.llama_cpp.versions import Traits, architecture, traits_on

@@ -1,9 +1,7 @@
 """What llama-server will really do with a launch."""
 
-import itertools
 import re
-from collections import Counter
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import NamedTuple
@@ -12,40 +10,21 @@ from gpu_advisor.kernels.sizes import ceil_div, round_up
 from gpu_advisor.probes.profile import Device, Profile
 from gpu_advisor.rules import hardware
 from gpu_advisor.rules.launch import EngineBackend
-from gpu_advisor.rules.llama_cpp.blocks import Block, Blocks, Bundle, blocks_of
+from gpu_advisor.rules.llama_cpp.blocks import Block, Blocks, blocks_of
+from gpu_advisor.rules.llama_cpp.grouping import Group, Layout, Place, groups_of
 from gpu_advisor.rules.llama_cpp.settings import Setting, Settings
 from gpu_advisor.rules.llama_cpp.versions import Traits
-from gpu_advisor.rules.model import Attention, DeltaNet, Mixer, Model, Vision
+from gpu_advisor.rules.memo import remembered
+from gpu_advisor.rules.model import Attention, Model, Vision
 
 CELL_MULTIPLE = 256
 MOST_SLOTS = 256
 MOST_DEVICES = 15
 
-Place = int | None
-"""A position in the server's devices, or None for the host."""
-
 
 class Override(NamedTuple):
     pattern: re.Pattern[str]
     place: Place
-
-
-class Holder(NamedTuple):
-    """Where a layer runs, and how much of it: all, but for a tensor split."""
-
-    place: Place
-    mixer: float = 1
-    rest: float = 1
-
-
-class Group(NamedTuple):
-    """Layers that are alike, and placed alike."""
-
-    block: Block
-    layers: int
-    holders: tuple[Holder, ...]
-    weights: tuple[tuple[Place, Bundle, float], ...]
-    """With the share of the bundle that lies there."""
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -98,7 +77,10 @@ class Server:
     alternatives: Mapping[str, Sequence[Setting | None]] = field(default_factory=dict)
     """For llama-bench, the values of each setting over all its cases."""
 
+    @remembered
     def with_drop_in(self, on: bool) -> "Server":
+        if on == self.drop_in:
+            return self
         return replace(self, drop_in=on, drafter=self.drafter and self.drafter.with_drop_in(on))
 
     @property
@@ -155,7 +137,7 @@ class Server:
     def moves_tensors(self) -> bool:
         return bool(self.overrides or self.host_experts or self.host_feed_forward)
 
-    @property
+    @cached_property
     def pipelined(self) -> bool:
         """The cards work on successive micro-batches of a prompt at once."""
         whole = None not in self.places and self.kv_offload and not self.moves_tensors
@@ -175,53 +157,6 @@ class Server:
         return blocks_of(self.model, tuple(override.pattern for override in self.overrides))
 
     @cached_property
-    def groups(self) -> list[Group]:
-        """Of the layers that are loaded, and of the output."""
-        sorts = Counter(
-            (block, place, turn, index in self.host_experts, index in self.host_feed_forward)
-            for index, (block, place, turn) in enumerate(
-                zip(self.blocks.units, self.places, self._turns(), strict=False)
-            )
-            if self.mtp or not block.layer.drafts
-        )
-        alike = Counter[tuple[Block, tuple[Holder, ...], bool, bool]]()
-        for (block, place, turn, experts, dense), count in sorts.items():
-            whole = place is None or not self.tensor_shares
-            alike[block, (Holder(place),) if whole else self._sliced(block.layer.mixer, turn), experts, dense] += count
-        return [
-            Group(block, count, holders, tuple(self._weights(block, holders, *hosted)))
-            for (block, holders, *hosted), count in alike.items()
-        ]
-
-    def _turns(self) -> Iterator[int]:
-        """A tensor split starts each layer of a kind on the next device, so that rounding favours none."""
-        if not self.tensor_shares:
-            return itertools.repeat(0)
-        counters: dict[object, Iterator[int]] = {}
-        mixers = (block.layer.mixer for block in self.blocks.units)
-        kinds = (bool(mixer.window) if isinstance(mixer, Attention) else type(mixer) for mixer in mixers)
-        return (next(counters.setdefault(kind, itertools.count())) % len(self.devices) for kind in kinds)
-
-    def _sliced(self, mixer: Mixer | None, turn: int) -> tuple[Holder, ...]:
-        """Heads are dealt whole."""
-        heads = (
-            mixer.kv_heads if isinstance(mixer, Attention) else mixer.key_heads if isinstance(mixer, DeltaNet) else 0
-        )
-        order = [(turn + step) % len(self.devices) for step in range(len(self.devices))]
-        sums = list(itertools.accumulate((self.tensor_shares[place] for place in order), initial=0.0))
-        edges = [int(heads * (total / sums[-1]) + 1e-6) / heads if heads else total / sums[-1] for total in sums]
-        dealt = {place: high - low for place, (low, high) in zip(order, itertools.pairwise(edges), strict=True)}
-        whole = sum(self.tensor_shares)
-        return tuple(Holder(place, dealt[place], share / whole) for place, share in enumerate(self.tensor_shares))
-
-    def _weights(
-        self, block: Block, holders: tuple[Holder, ...], experts_hosted: bool, dense_hosted: bool
-    ) -> Iterator[tuple[Place, Bundle, float]]:
-        for bundle in block.bundles:
-            if bundle.override is not None:
-                yield self.overrides[bundle.override].place, bundle, 1
-            elif (experts_hosted and bundle.part == "expert") or (dense_hosted and bundle.part == "feed-forward"):
-                yield None, bundle, 1
-            else:
-                for place, mixer, rest in holders:
-                    yield place, bundle, 1 if bundle.part == "copied" else mixer if bundle.part == "mixer" else rest
+    def groups(self) -> tuple[Group, ...]:
+        moved = tuple(override.place for override in self.overrides), self.host_experts, self.host_feed_forward
+        return groups_of(self.blocks, Layout(self.places, self.tensor_shares, *moved, self.mtp))

@@ -1,6 +1,7 @@
 """How fast llama-server will run: the cost of every kernel in a step, layer after layer."""
 
 from collections import defaultdict
+from typing import NamedTuple
 
 from gpu_advisor.kernels.sizes import ceil_div
 from gpu_advisor.rules import hardware
@@ -9,7 +10,9 @@ from gpu_advisor.rules.llama_cpp import attention, costs, drop_in
 from gpu_advisor.rules.llama_cpp.attention import Call, Kernel
 from gpu_advisor.rules.llama_cpp.blocks import Block, is_quantised
 from gpu_advisor.rules.llama_cpp.flags import BENCH
-from gpu_advisor.rules.llama_cpp.server import CELL_MULTIPLE, Group, Place, Server
+from gpu_advisor.rules.llama_cpp.grouping import Group, Place
+from gpu_advisor.rules.llama_cpp.server import CELL_MULTIPLE, Server
+from gpu_advisor.rules.memo import remembered
 from gpu_advisor.rules.model import Attention
 from gpu_advisor.rules.workload import Load
 
@@ -43,20 +46,7 @@ _LEAST_STAGED_TOKENS = 32
 
 
 def speed(server: Server, load: Load) -> Speed:
-    active = min(load.concurrency, server.requests_at_once(load.depth))
-    trunk = _Pass(server)
-    drafter = _Pass(server, drafts=True) if server.mtp else _Pass(server.drafter) if server.drafter else None
-    tokens_per_step = load.model_copy(update={"speculative": server.drafted}).tokens_per_step
-    cells = load.depth if server.model.attention else 0
-    logits = 0 if server.settings.program == BENCH else server.model.vocabulary
-
-    def step_seconds(requests: int) -> float:
-        seconds = sum(trunk.stages(requests, 1 + server.drafted, load.depth))
-        seconds += requests * (cells * _MASK_CELL_SECONDS + tokens_per_step * logits * _LOGIT_SECONDS)
-        if drafter and server.drafted:
-            seconds += server.drafted * (sum(drafter.stages(requests, 1, load.depth)) + _DRAFT_SECONDS) + _DRAFT_SECONDS
-        return seconds + (_VULKAN_STEP_SECONDS if server.backend == "vulkan" else 0)
-
+    trunk, drafter = _passes(server)
     chunks = ceil_div(load.prompt, server.micro_batch)
     chunk = ceil_div(load.prompt, chunks)
     depth = (load.prompt + chunk) // 2
@@ -64,21 +54,46 @@ def speed(server: Server, load: Load) -> Speed:
     first_token = sum(stages) + (chunks - 1) * (max(stages) if server.pipelined else sum(stages))
     first_token += chunks * sum(drafter.stages(1, chunk, depth, outputs=1)) if drafter and server.drafted else 0
 
-    rounds, rest = divmod(load.concurrency, active)
-    step = step_seconds(active)
-    decoding = (rounds * step + (step_seconds(rest) if rest else 0)) * load.output / tokens_per_step
-    rate = active * tokens_per_step / step
-    return Speed.around(
-        rate, _RANGE, load, first_token_s=first_token, workload_s=load.concurrency * first_token + decoding
-    )
+    rounds, rest = divmod(load.concurrency, active := _active(server, load))
+    steps = rounds * _step_seconds(server, load, active) + (_step_seconds(server, load, rest) if rest else 0)
+    workload = load.concurrency * first_token + steps * load.output / load.tokens_per_step(server.drafted)
+    return Speed.around(decode_rate(server, load), _RANGE, load, first_token_s=first_token, workload_s=workload)
+
+
+def decode_rate(server: Server, load: Load) -> float:
+    """Tokens a second, over all requests."""
+    active = _active(server, load)
+    return active * load.tokens_per_step(server.drafted) / _step_seconds(server, load, active)
+
+
+def _active(server: Server, load: Load) -> int:
+    return min(load.concurrency, server.requests_at_once(load.depth))
+
+
+@remembered
+def _passes(server: Server) -> tuple["_Pass", "_Pass | None"]:
+    """The trunk's, and the drafter's."""
+    drafter = _Pass(server, drafts=True) if server.mtp else _Pass(server.drafter) if server.drafter else None
+    return _Pass(server), drafter
+
+
+@remembered
+def _step_seconds(server: Server, load: Load, requests: int) -> float:
+    trunk, drafter = _passes(server)
+    cells = load.depth if server.model.attention else 0
+    logits = 0 if server.settings.program == BENCH else server.model.vocabulary
+    seconds = sum(trunk.stages(requests, 1 + server.drafted, load.depth))
+    seconds += requests * (cells * _MASK_CELL_SECONDS + load.tokens_per_step(server.drafted) * logits * _LOGIT_SECONDS)
+    if drafter and server.drafted:
+        seconds += server.drafted * (sum(drafter.stages(requests, 1, load.depth)) + _DRAFT_SECONDS) + _DRAFT_SECONDS
+    return seconds + (_VULKAN_STEP_SECONDS if server.backend == "vulkan" else 0)
 
 
 def decode_call(server: Server, load: Load) -> Call | None:
     shape = server.model.attention
     if not (shape and server.used and server.flash and server.kv_offload) or attention.lacks_kernel(server):
         return None
-    requests = min(load.concurrency, server.requests_at_once(load.depth))
-    return _call(server, shape, (server.k_type, server.v_type), requests, 1 + server.drafted, load.depth)
+    return _call(server, shape, (server.k_type, server.v_type), _active(server, load), 1 + server.drafted, load.depth)
 
 
 def decode_kernel(server: Server, load: Load) -> Kernel | None:
@@ -133,51 +148,70 @@ def _kernel(server: Server, place: int, call: Call) -> Kernel:
     return attention.pick(attention.compiled(gpu, server.backend, server.targets) or gpu, server.traits, call)
 
 
-class _Pass:
-    """One run through the trunk, or through the draft block, and then through the output."""
+class _Machine(NamedTuple):
+    """What the time of the weights depends on, beside their places."""
 
-    def __init__(self, server: Server, *, drafts: bool = False) -> None:
-        self._server = server
-        self._groups = [group for group in server.groups if group.block.is_output or group.block.layer.drafts == drafts]
-        self._rates = [hardware.rates_of(device) for device in server.devices]
-        self._kinds = [(device.gpu.name, rates) for device, rates in zip(server.devices, self._rates, strict=True)]
-        self._host_read = hardware.host_read(server.profile.host) * _HOST_READ_SHARE
+    rates: tuple[hardware.Rates, ...]
+    host_read: float
+    stages: bool
 
-    def stages(self, requests: int, tokens: int, depth: int, outputs: int | None = None) -> list[float]:
-        """The seconds that each place takes in its turn."""
-        batch, stages = requests * tokens, defaultdict[Place, float](lambda: _HOP_SECONDS)
-        known: dict[tuple[Block, object, float], float] = {}  # equal cards of a tensor split are priced once
-        for group in self._groups:
-            block = group.block
-            seconds = self._weights(group, outputs or batch if block.is_output else batch)
-            for place, share, _ in group.holders:
-                key = (block, None if place is None else self._kinds[place], share)
-                if key not in known:
-                    mixing = self._mixer(block, place, share, requests, tokens, depth) if share else 0
-                    known[key] = self._launches(block, place) + mixing
-                seconds[place] += known[key]
-            # The cards of a tensor split work at once. What was moved elsewhere is waited for.
-            own = max(seconds.pop(holder.place) for holder in group.holders) + self._all_reduce(group, batch)
-            moved = sum(seconds.values()) + 2 * _HOP_SECONDS * len(seconds)
-            stages[group.holders[0].place] += group.layers * (own + moved)
-        return [sum(stages.values())] if self._server.tensor_shares else list(stages.values())
+    def on_host(self, moved: float, operations: float) -> float:
+        return max(moved, operations / _HOST_OPS_PER_BYTE) / self.host_read
 
-    def _on_host(self, moved: float, operations: float) -> float:
-        return max(moved, operations / _HOST_OPS_PER_BYTE) / self._host_read
-
-    def _weights(self, group: Group, tokens: int) -> dict[Place, float]:
+    def weights(self, group: Group, tokens: int) -> tuple[list[float], float]:
+        """The seconds of each holder, and then those of what was moved elsewhere."""
         seconds = defaultdict[Place, float](float)
         for place, bundle, share in group.weights:
             if bundle.part == "table":
                 continue
             work = costs.work_of(bundle, share, tokens, group.block.layer.experts)
             if place is not None:
-                seconds[place] += costs.matrices(self._rates[place], work)
-            elif self._server.stages and tokens >= _LEAST_STAGED_TOKENS:
-                seconds[place] += work.bytes / self._rates[0].to_device + costs.matrices(self._rates[0], work)
+                seconds[place] += costs.matrices(self.rates[place], work)
+            elif self.stages and tokens >= _LEAST_STAGED_TOKENS:
+                seconds[place] += work.bytes / self.rates[0].to_device + costs.matrices(self.rates[0], work)
             else:
-                seconds[place] += self._on_host(work.bytes, 2 * work.tokens * (work.quantised + work.plain))
-        return seconds
+                seconds[place] += self.on_host(work.bytes, 2 * work.tokens * (work.quantised + work.plain))
+        own = [seconds.pop(holder.place, 0) for holder in group.holders]
+        return own, sum(seconds.values()) + 2 * _HOP_SECONDS * len(seconds)
+
+
+@remembered
+def _weighed(
+    groups: tuple[Group, ...], machine: _Machine, drafts: bool, tokens: int, outputs: int
+) -> list[tuple[Group, list[float], float]]:
+    """The groups that a pass runs, with the time of their weights, which no setting of the cache changes."""
+    return [
+        (group, *machine.weights(group, outputs if group.block.is_output else tokens))
+        for group in groups
+        if group.block.is_output or group.block.layer.drafts == drafts
+    ]
+
+
+class _Pass:
+    """One run through the trunk, or through the draft block, and then through the output."""
+
+    def __init__(self, server: Server, *, drafts: bool = False) -> None:
+        self._server, self._drafts = server, drafts
+        self._rates = tuple(map(hardware.rates_of, server.devices))
+        self._machine = _Machine(self._rates, hardware.host_read(server.profile.host) * _HOST_READ_SHARE, server.stages)
+        kinds = [(device.gpu.name, rates) for device, rates in zip(server.devices, self._rates, strict=True)]
+        self._kinds: dict[Place, int] = dict(enumerate(map(kinds.index, kinds)))
+
+    def stages(self, requests: int, tokens: int, depth: int, outputs: int | None = None) -> list[float]:
+        """The seconds that each place takes in its turn."""
+        server, batch, stages = self._server, requests * tokens, dict[Place, float]()
+        known: dict[tuple[Block, int | None, float], float] = {}  # equal cards are priced once
+        for group, weights, moved in _weighed(server.groups, self._machine, self._drafts, batch, outputs or batch):
+            block, layers, holders, _ = group
+            own = 0.0  # the cards of a tensor split work at once, and what was moved elsewhere is waited for
+            for (place, share, _), seconds in zip(holders, weights, strict=True):
+                if (key := (block, self._kinds.get(place), share)) not in known:
+                    mixing = self._mixer(block, place, share, requests, tokens, depth) if share else 0
+                    known[key] = self._launches(block, place) + mixing
+                own = max(own, seconds + known[key])
+            own += self._all_reduce(len(holders), batch) if len(holders) > 1 else 0
+            stages[holders[0].place] = stages.get(holders[0].place, _HOP_SECONDS) + layers * (own + moved)
+        return [sum(stages.values())] if server.tensor_shares else list(stages.values())
 
     def _launches(self, block: Block, place: Place) -> float:
         if place is None:
@@ -192,11 +226,9 @@ class _Pass:
         replays = server.backend != "vulkan" and not 0 < server.devices[place].gpu.sm < server.traits.graphs_from_sm
         return kernels * (self._rates[place].launch + _KERNEL_LATENCY + (0 if replays else _UNREPLAYED_LATENCY))
 
-    def _all_reduce(self, group: Group, tokens: int) -> float:
+    def _all_reduce(self, ranks: int, tokens: int) -> float:
         """After the mixer, and after the feed-forward network."""
-        server, ranks = self._server, len(group.holders)
-        if ranks == 1:
-            return 0
+        server = self._server
         fast = ranks == 2 and all(device.gpu.sm >= 70 for device in server.devices)
         each = server.wire.all_reduce_seconds(4 * tokens * server.model.width, ranks)
         return 2 * each * (1 if fast else _SLOW_ALL_REDUCE)
@@ -212,13 +244,15 @@ class _Pass:
         if not shape:
             return 0
         if place is None:
-            return self._on_host(8 * requests * shape.state_elements, 8 * requests * tokens * shape.state_elements)
+            return self._machine.on_host(
+                8 * requests * shape.state_elements, 8 * requests * tokens * shape.state_elements
+            )
         return share * costs.state_update(self._rates[place], shape, requests, tokens)
 
     def _attention(self, place: Place, share: float, whole: Call) -> float:
         server, call = self._server, whole._replace(streams=whole.streams * share)
         if place is None:
-            return self._on_host(costs.cache_bytes(call), costs.attention_operations(call))
+            return self._machine.on_host(costs.cache_bytes(call), costs.attention_operations(call))
         rates = self._rates[place]
         has_kernel = not server.flash or attention.is_supported(*call[:3], server.backend, server.traits)
         if not (server.kv_offload and has_kernel):

@@ -13,6 +13,7 @@ from gpu_advisor.rules.llama_cpp.versions import seen, table
 _MOST = 2**31 - 1
 
 
+@functools.lru_cache
 def leading_integer(text: str) -> int | None:
     """As std::stoi: it stops at the first other character, and refuses what an int cannot hold."""
     found = re.match(r"\s*([+-]?[0-9]{1,20})", text)

@@ -148,7 +148,7 @@ def _estimate(model: Model, cells: int) -> int:
     """Ollama's own: the file, and an f16 cache in every layer, blind to windows, recurrent layers and head sizes."""
     shape = model.attention
     row = shape.kv_heads * (model.width // shape.heads) if shape else 0
-    return sum(tensor.bytes for tensor in model.tensors()) + 4 * len(model.layers) * row * cells
+    return model.weights_bytes + 4 * len(model.layers) * row * cells
 
 
 def _chosen(devices: list[Device], estimate: int, settings: Settings) -> list[Device]:

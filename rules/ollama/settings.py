@@ -5,6 +5,7 @@ from collections.abc import Mapping
 from typing import NamedTuple
 
 from gpu_advisor.rules.launch import Launch, Span, Word
+from gpu_advisor.rules.memo import remembered
 from gpu_advisor.rules.versions import Version
 
 
@@ -86,6 +87,7 @@ FORMS = {
 """What Go's parsers take."""
 
 
+@remembered
 def names_in(table: Mapping[str, Known], version: Version) -> set[str]:
     return {name for name, known in table.items() if version.within(known.since, known.before)}
 

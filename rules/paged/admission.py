@@ -1,6 +1,7 @@
 """Which requests run, which wait, and which are let in only to be preempted."""
 
 from gpu_advisor.rules.assessment import Admission
+from gpu_advisor.rules.memo import remembered
 from gpu_advisor.rules.paged.server import AnyServer, Setup
 from gpu_advisor.rules.workload import Load, Workload
 
@@ -14,6 +15,7 @@ def request_length(load: Load) -> int:
     return max(load.prompt + load.output, 0 if states_prompt(load) else load.depth)
 
 
+@remembered
 def admission(server: AnyServer, load: Load) -> Admission:
     """Of equal requests that arrive together."""
     setup: Setup = server.setup

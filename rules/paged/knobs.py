@@ -1,11 +1,12 @@
 """What the knobs of vLLM and SGLang have in common."""
 
+import functools
 from collections.abc import Callable
 from dataclasses import replace
 from typing import Any
 
 from gpu_advisor.rules.knobs import ANY_NUMBER, Knobs, Spelt
-from gpu_advisor.rules.launch import Launch
+from gpu_advisor.rules.launch import Build, Launch
 from gpu_advisor.rules.paged.flags import flags, meant_by
 from gpu_advisor.rules.paged.server import AnyServer
 from gpu_advisor.rules.paged.settings import Settings
@@ -18,7 +19,11 @@ COPIES = "the model's separate copies"
 
 def knobs_of(settings_of: Callable[[Launch], Settings], sizing: Knobs[Any]) -> Knobs[AnyServer]:
     def spelt(launch: Launch, name: str) -> Spelt | None:
-        bare = settings_of(Launch.of(launch.engine, launch.program.split(), {}, launch.build))
+        return spelt_in(launch.engine, launch.program, launch.build.version, name)
+
+    @functools.lru_cache(maxsize=1024)
+    def spelt_in(engine: str, program: str, version: str | None, name: str) -> Spelt | None:
+        bare = settings_of(Launch.of(engine, program.split(), {}, Build(version=version)))
         name = name.partition(".")[0].replace("_", "-") if bare.syntax.flexible else name
         old = flags(bare.syntax).get(name) if name not in bare.known else None
         meant = [] if old else meant_by(name, bare.known)

@@ -14,15 +14,14 @@ _OUR_NAMES = {"bfloat16": "bf16", "float16": "f16", "e4m3": "fp8"}
 
 def memory(server: AnyServer) -> Memory:
     setup: Setup = server.setup
-    held = [server.pool.held(stage) for stage in range(setup.parallel.pipeline)]
     devices = tuple(
         DeviceMemory(
             name=device.gpu.name,
             node=node,
             index=device.index,
             weights_bytes=budget.weights,
-            kv_bytes=held[stage][0],
-            recurrent_bytes=held[stage][1],
+            kv_bytes=server.held[stage][0],
+            recurrent_bytes=server.held[stage][1],
             compute_bytes=budget.compute,
             overhead_bytes=budget.overhead,
             error_bytes=budget.error,

@@ -203,14 +203,16 @@ class Server(Generic[SetupT, PoolT]):
     def poorest(self) -> Budget:
         return min(self.budgets, key=lambda budget: budget.pool)
 
-    @property
+    @cached_property
+    def held(self) -> list[tuple[int, int]]:
+        """`Pool.held` of each stage."""
+        return [self.pool.held(stage) for stage in range(self.setup.parallel.pipeline)]
+
+    @cached_property
     def spare_bytes(self) -> tuple[int, int]:
         """What the fullest card has left, and how far off that may be."""
         return min(
-            (
-                rank.device.vram.free_bytes - b.weights - b.compute - b.overhead - sum(self.pool.held(rank.stage)),
-                b.error,
-            )
+            (rank.device.vram.free_bytes - b.weights - b.compute - b.overhead - sum(self.held[rank.stage]), b.error)
             for rank, b in zip(self.setup.ranks, self.budgets, strict=True)
         )
 

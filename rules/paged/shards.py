@@ -9,6 +9,7 @@ from typing import NamedTuple
 
 from gpu_advisor.kernels.formats import FORMATS
 from gpu_advisor.kernels.sizes import round_up
+from gpu_advisor.rules.memo import remembered
 from gpu_advisor.rules.model import Attention, Dtype, Layer, Model, Role, Split, Tensor
 from gpu_advisor.rules.paged.parallel import Parallel
 
@@ -56,16 +57,8 @@ class _Kind:
 
 
 class Census:
-    """Compared by the model's identity, because a model is costly to hash."""
-
     def __init__(self, model: Model) -> None:
         self.model = model
-
-    def __hash__(self) -> int:
-        return id(self.model)
-
-    def __eq__(self, other: object) -> bool:
-        return isinstance(other, Census) and other.model is self.model
 
     @functools.cached_property
     def kinds(self) -> list[_Kind]:
@@ -103,13 +96,9 @@ class Census:
         return sum(tensor.bytes for tensor in self.model.embeddings if ngrams and tensor.role == "lookup")
 
 
+@remembered
 def census(model: Model) -> Census:
-    return _interned(Census(model))
-
-
-@functools.lru_cache(maxsize=8)
-def _interned(fresh: Census) -> Census:
-    return fresh
+    return Census(model)
 
 
 def _heaps(tensors: Iterable[Tensor]) -> tuple[_Heap, ...]:

@@ -5,6 +5,7 @@ from gpu_advisor.kernels.sizes import ceil_div
 from gpu_advisor.probes.profile import Device
 from gpu_advisor.rules import hardware
 from gpu_advisor.rules.assessment import Speed
+from gpu_advisor.rules.memo import remembered
 from gpu_advisor.rules.model import Attention
 from gpu_advisor.rules.paged import costs
 from gpu_advisor.rules.paged.admission import admission
@@ -21,12 +22,13 @@ _HOST_OVERLAP = 0.85
 """Of the shorter of the host's time and the card's, what hides behind the longer."""
 
 
+@remembered
 def speed(server: AnyServer, load: Load, mixed_tokens: int | None = None) -> Speed:
     """`mixed_tokens` limits the chunks of a prompt that is computed beside decoders."""
     setup: Setup = server.setup
     steps, pools = Steps(setup), min(setup.parallel.pools, load.concurrency)
     active = max(1, min(load.concurrency, server.at_once(load.depth)))
-    tokens_per_step = load.model_copy(update={"speculative": setup.drafted}).tokens_per_step
+    tokens_per_step = load.tokens_per_step(setup.drafted)
     rate = active * tokens_per_step / steps.decode(ceil_div(active, pools), load.depth)
     first_token = steps.prefill(load.prompt)
     later = steps.prefill(load.prompt, mixed_tokens) if mixed_tokens and active > pools else first_token

@@ -4,6 +4,7 @@ import itertools
 import re
 from collections.abc import Sequence
 from dataclasses import dataclass
+from typing import NamedTuple
 
 from gpu_advisor.kernels.sizes import GIB, MIB
 from gpu_advisor.probes.profile import Device, Host, Profile
@@ -12,6 +13,7 @@ from gpu_advisor.rules.assessment import DeviceMemory, Memory
 from gpu_advisor.rules.engine import Listener
 from gpu_advisor.rules.launch import Launch, Word
 from gpu_advisor.rules.llama_cpp import placement
+from gpu_advisor.rules.memo import remembered
 from gpu_advisor.rules.model import Attention, Layer, Model, Recurrent
 from gpu_advisor.rules.strata.settings import KV_FORMATS, Settings
 from gpu_advisor.rules.workload import Load, Workload
@@ -32,6 +34,9 @@ class Card:
     dense_bytes: int
     expert_bytes: int
     """Of its layers, wherever they are."""
+    dense_weights: int
+    expert_weights: int
+    """How many its layers have."""
     kv_bytes: int
     recurrent_bytes: int
     compute_bytes: int
@@ -88,10 +93,10 @@ def resolve(model: Model, profile: Profile, launch: Launch) -> Server:
     formats = KV_FORMATS.get(settings.text("--kv"), KV_FORMATS["fp16"])
     drafts = model.can_draft and "--no-draft" not in settings
     drafted = min(max(1, settings.number("--window", 0) or 8) - 1, BLOCK_GUESSES) if drafts else 0
-    layers = [layer for layer in model.layers if drafts or not layer.drafts]
+    layers = _loaded(model, drafts)
     resident = 0 if "--kv-whole" in settings or "--batch" in settings else settings.number("--kv-resident", 0)
     cells = min(context, resident) if resident > 0 else context
-    tight = sum(tensor.bytes for tensor in model.tensors()) + 4 * GIB > profile.host.free_bytes
+    tight = model.weights_bytes + 4 * GIB > profile.host.free_bytes
     reserve = settings.number("--vram-reserve-mib", 0) if "--vram-reserve-mib" in settings else None
 
     devices = builds.native_cards(profile, launch.build, launch.environment)
@@ -100,19 +105,21 @@ def resolve(model: Model, profile: Profile, launch: Launch) -> Server:
     cards = []
     for device, (first, end) in zip(devices, bounds, strict=False):
         own = tuple(layers[first:end])
-        experts = [expert_bytes(layer) for layer in own]
+        dense, experts = _totals(model, drafts, first, end)
         head = sum(tensor.bytes for tensor in model.head) if end == len(layers) else 0
         stage = settings.number("--stage-mib", 128 if device.gpu.sm else 2048) * MIB
         card = Card(
             device=device,
             layers=own,
-            dense_bytes=sum(tensor.bytes for layer in own for tensor in layer.tensors) - sum(experts) + head,
-            expert_bytes=sum(experts),
+            dense_bytes=dense.bytes + head,
+            expert_bytes=experts.bytes,
+            dense_weights=dense.weights,
+            expert_weights=experts.weights,
             kv_bytes=slots * sum(_kv_bytes(layer, cells, batch, formats) for layer in own),
             recurrent_bytes=slots
             * sum(4 * m.state_elements for layer in own if isinstance(m := layer.mixer, Recurrent)),
             compute_bytes=round(batch * model.width * _PROMPT_BYTES_PER_WIDTH)
-            + min(max(0, stage), max(experts, default=0)),
+            + min(max(0, stage), experts.most_in_a_layer),
             reserve_bytes=reserve_bytes(device.vram.total_bytes, reserve, tight=tight),
             caches="--no-gpu-experts" not in settings,
         )
@@ -140,8 +147,28 @@ def _listener(launch: Launch) -> Listener | None:
     return Listener(launch.options["host"], launch.options.get("port", Word("8095")), keyed, "STRATA_API_KEY")
 
 
-def expert_bytes(layer: Layer) -> int:
-    return sum(tensor.bytes for tensor in layer.tensors if tensor.role == "expert")
+def _loaded(model: Model, drafts: bool) -> list[Layer]:
+    return [layer for layer in model.layers if drafts or not layer.drafts]
+
+
+class _Total(NamedTuple):
+    bytes: int
+    weights: int
+    most_in_a_layer: int
+    """In bytes."""
+
+
+@remembered
+def _totals(model: Model, drafts: bool, first: int, end: int) -> tuple[_Total, _Total]:
+    """Of a run of the loaded layers: all but the experts, and the experts."""
+    layers = _loaded(model, drafts)[first:end]
+
+    def total(*, experts: bool) -> _Total:
+        own = [[tensor for tensor in layer.tensors if (tensor.role == "expert") == experts] for layer in layers]
+        sizes = [sum(tensor.bytes for tensor in tensors) for tensors in own]
+        return _Total(sum(sizes), sum(tensor.elements for tensors in own for tensor in tensors), max(sizes, default=0))
+
+    return total(experts=False), total(experts=True)
 
 
 def _kv_bytes(layer: Layer, cells: int, batch: int, formats: tuple[str, str]) -> int:

@@ -20,7 +20,7 @@ _SWAP_EXPONENT = 0.43
 def speed(server: Server, load: Load) -> Speed:
     active = min(load.concurrency, server.slots)
     drafted = server.drafted if active == 1 else min(server.drafted, "--batch-mtp" in server.settings)
-    gained = load.model_copy(update={"speculative": drafted}).tokens_per_step
+    gained = load.tokens_per_step(drafted)
     step = sum(_step_seconds(server, card, active, 1 + drafted, load.depth) for card in server.cards)
     batches = ceil_div(load.prompt, server.prompt_batch)
     tokens = ceil_div(load.prompt, batches)
@@ -66,7 +66,7 @@ def _step_seconds(server: Server, card: Card, requests: int, tokens: int, depth:
 def _batch_seconds(server: Server, card: Card, tokens: int, depth: int) -> float:
     """The experts outside the cache are copied to the card for each batch."""
     rates, share = hardware.rates_of(card.device), _experts_read(server, 1)
-    weights = sum(t.elements * (share if t.role == "expert" else 1) for layer in card.layers for t in layer.tensors)
+    weights = card.dense_weights + share * card.expert_weights
     operations = tokens * (2 * weights + _attention(server, card, depth)[1] * _MATRIX_SHARE)
     copied = (card.expert_bytes - card.cached_bytes) * _experts_read(server, tokens)
     arithmetic = operations / (_MATRIX_SHARE * (rates.matrix or max(rates.floats, rates.dot)))

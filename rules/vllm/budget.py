@@ -1,6 +1,5 @@
 """What is left for the pool once vLLM has profiled itself (v1/worker/gpu_worker.py, extensible_kv_cache.py)."""
 
-import functools
 from dataclasses import replace
 from typing import NamedTuple
 
@@ -82,8 +81,8 @@ def _budget(setup: VllmSetup, device: Device, weights: int, profile: Profiled) -
 
 
 def sized(setup: VllmSetup) -> VllmServer:
-    profile = functools.cache(functools.partial(profiled, setup))
-    budgets = [_budget(setup, device, setup.weights_bytes(stage), profile(stage)) for device, _, stage in setup.ranks]
+    stages = [(setup.weights_bytes(stage), profiled(setup, stage)) for stage in range(setup.parallel.pipeline)]
+    budgets = [_budget(setup, device, *stages[stage]) for device, _, stage in setup.ranks]
     pages = paging(setup)
     kinds = {(rank.stage, budget.pool, budget.pool_error) for rank, budget in zip(setup.ranks, budgets, strict=True)}
     low, pool, high = (

@@ -133,4 +133,4 @@ def admission(server: VllmServer, load: Load) -> Admission:
 
 def speed(server: VllmServer, load: Load) -> Speed:
     mixed = mixed_step(server, load)
-    return paged_speed.speed(server, load, mixed.prefill_tokens if mixed else None)
+    return paged_speed.speed(server, load, mixed.prefill_tokens) if mixed else paged_speed.speed(server, load)
