@@ -21,6 +21,7 @@ from gpu_advisor.recommending import recommend
 from gpu_advisor.rendering.options import Placement
 from gpu_advisor.report import Report
 from gpu_advisor.rules import choices
+from gpu_advisor.rules.assessment import Finding
 from gpu_advisor.rules.deployment import Deployment
 from gpu_advisor.rules.launch import Build
 from gpu_advisor.rules.model import Model
@@ -38,6 +39,7 @@ __all__ = [
     "Build",
     "Comparison",
     "Deployment",
+    "Finding",
     "Fix",
     "Log",
     "Machine",
@@ -67,30 +69,42 @@ __all__ = [
     "write_rendered",
 ]
 
+Config = Path | str | Source
+"""A file, or a text that stands for one."""
+
 
 def probe(
-    shapes: Sequence[AttentionShape | DeltaShape] = (), *, backend: Backend | None = None, progress: Progress = quietly
+    shapes: Sequence[AttentionShape | DeltaShape] = (),
+    *,
+    model: Model | Path | str | None = None,
+    workload: Workload | None = None,
+    backend: Backend | None = None,
+    progress: Progress = quietly,
 ) -> Profile:
-    """Measure this machine afresh, and tune the decode kernel or time LeapQuant for each shape."""
+    """Measure this machine afresh, and time the kernels at a model's shapes for a workload, or at those given."""
+    if model:
+        read = model if isinstance(model, Model) else read_model(model)
+        shapes = [*shapes, *choices.probe_shapes(read, workload or Workload())]
     with this_machine(backend, progress) as local:
         profile = local.measured(again=True)
         return local.tuned([(device.gpu, shape) for device, shape in choices.probe_targets(profile.devices, shapes)])
 
 
 def validate(
-    command: Sequence[str],
+    command: Sequence[str] | str,
     workload: Workload | None = None,
     machine: Machine | None = None,
     *,
-    model: Model | None = None,
+    model: Model | str | None = None,
     weights: Sequence[str] = (),
     engine: str | None = None,
     build: Build | None = None,
     progress: Progress = quietly,
 ) -> Plan:
-    """Assess a command, given as its words, without running it. `model` defaults to the one that it names."""
+    """Assess a command, given as its words or as one line, without running it. `model` defaults to the one it names."""
     request = _request(workload, machine, model, weights, engine, build)
-    first, *others = Validator(request, progress).check(Source.pasted(command)).report().servers
+    words = [command] if isinstance(command, str) else command
+    first, *others = Validator(request, progress).check(Source.pasted(words)).report().servers
     if others:
         raise AdvisorError(f"the command starts {len(others) + 1} servers: pass it to validate_config")
     if not isinstance(first.plan, Plan):
@@ -99,16 +113,16 @@ def validate(
 
 
 class _Options(TypedDict, total=False):
-    model: Model | None
+    model: Model | str | None
     weights: Sequence[str]
     engine: str | None
     build: Build | None
-    log: Path | Log | None
+    log: Path | str | Log | None
     progress: Progress
 
 
 def validate_config(
-    config: Path | Source, workload: Workload | None = None, machine: Machine | None = None, **options: Unpack[_Options]
+    config: Config, workload: Workload | None = None, machine: Machine | None = None, **options: Unpack[_Options]
 ) -> Report:
     """Assess every server of a file, or of `Source(name, text)`. What is given here beats the file's comments.
 
@@ -119,7 +133,7 @@ def validate_config(
 
 
 def fix(
-    config: Path | Source, workload: Workload | None = None, machine: Machine | None = None, **options: Unpack[_Options]
+    config: Config, workload: Workload | None = None, machine: Machine | None = None, **options: Unpack[_Options]
 ) -> Fix:
     """The smallest changes that make a file pass, or a command: `Source.pasted(words)`. `write_fix` applies them.
 
@@ -131,7 +145,7 @@ def fix(
 
 
 def render(
-    config: Plan | Path | Source,
+    config: Plan | Config,
     to: str = "sh",
     workload: Workload | None = None,
     machine: Machine | None = None,
@@ -139,7 +153,7 @@ def render(
     placement: Placement | None = None,
     template: Path | None = None,
     out: Path | str | None = None,
-    model: Model | None = None,
+    model: Model | str | None = None,
     weights: Sequence[str] = (),
     engine: str | None = None,
     build: Build | None = None,
@@ -153,22 +167,22 @@ def render(
     from gpu_advisor.rendering.renderer import rendered
 
     request = _request(workload, machine, model, weights, engine, build)
-    given = config if isinstance(config, Plan | Source) else Source.open(Path(config))
+    given = config if isinstance(config, Plan) else _source(config)
     return rendered(given, to, request, placement or Placement(), template=template, out=out, progress=progress)
 
 
 def _checked(
-    config: Path | Source,
+    config: Config,
     workload: Workload | None,
     machine: Machine | None,
     *,
-    log: Path | Log | None = None,
+    log: Path | str | Log | None = None,
     progress: Progress = quietly,
     **asked: Any,
 ) -> tuple[Validation, Callable[[Source], Validation]]:
     """With the way to validate an edit of it."""
     check = Validator(_request(workload, machine, **asked), progress).check
-    validation = check(config if isinstance(config, Source) else Source.open(Path(config)))
+    validation = check(_source(config))
     if log is None:
         return validation, check
     from gpu_advisor.fixing.logged import beside_log
@@ -176,8 +190,9 @@ def _checked(
     return beside_log(log if isinstance(log, Log) else Log.open(Path(log)), validation, check)
 
 
-def load_plan(path: Path) -> Plan:
-    return plan_in(Source.open(Path(path)))
+def load_plan(path: Path | str) -> Plan:
+    """A plan.json."""
+    return plan_in(_source(path))
 
 
 def validate_plan(
@@ -185,7 +200,7 @@ def validate_plan(
     workload: Workload | None = None,
     machine: Machine | None = None,
     *,
-    model: Model | None = None,
+    model: Model | str | None = None,
     build: Build | None = None,
 ) -> Plan:
     """Assess a plan again, on the profile that it holds unless `machine` names another."""
@@ -196,11 +211,11 @@ def validate_plan(
 
 
 def verify(
-    config: Plan | Path | Source,
+    config: Plan | Config,
     workload: Workload | None = None,
     machine: Machine | None = None,
     *,
-    model: Model | None = None,
+    model: Model | str | None = None,
     build: Build | None = None,
     trial: Trial | None = None,
     progress: Progress = quietly,
@@ -209,17 +224,17 @@ def verify(
     from gpu_advisor.verifying import single
     from gpu_advisor.verifying.subject import Subject
 
-    request, trial = _request(workload, machine, model, (), None, build), trial or Trial()
+    request, trial = _request(workload, machine, model, build=build), trial or Trial()
     return single.verify(Subject.of(config, request, trial.program), trial, progress)
 
 
 def compare(
-    candidate: Plan | Path | Source,
-    reference: Plan | Path | Source | None,
+    candidate: Plan | Config,
+    reference: Plan | Config | None,
     workload: Workload | None = None,
     machine: Machine | None = None,
     *,
-    model: Model | None = None,
+    model: Model | str | None = None,
     build: Build | None = None,
     trial: Trial | None = None,
     progress: Progress = quietly,
@@ -231,16 +246,20 @@ def compare(
     from gpu_advisor.verifying import mirrored
     from gpu_advisor.verifying.subject import Subject
 
-    request, trial = _request(workload, machine, model, (), None, build), trial or Trial()
+    request, trial = _request(workload, machine, model, build=build), trial or Trial()
     ours = Subject.of(candidate, request, trial.program)
     theirs = ours.stock() if reference is None else Subject.of(reference, request, trial.program)
     return mirrored.compare(ours, theirs, trial, progress)
 
 
+def _source(config: Config) -> Source:
+    return config if isinstance(config, Source) else Source.open(Path(config))
+
+
 def _request(
     workload: Workload | None,
     machine: Machine | None,
-    model: Model | None = None,
+    model: Model | str | None = None,
     weights: Sequence[str] = (),
     engine: str | None = None,
     build: Build | None = None,

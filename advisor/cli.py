@@ -8,7 +8,7 @@ from typing import Annotated
 
 import typer
 
-from gpu_advisor.commands import advise, kernels, options, probe, render, validate, verify
+from gpu_advisor.commands import kernels, lookup, options, probe, recommend, render, validate, verify
 from gpu_advisor.kernels.errors import AdvisorError
 
 _INTERRUPTED = 130
@@ -19,12 +19,13 @@ app = typer.Typer(
     rich_markup_mode=None,
     pretty_exceptions_enable=False,
 )
-app.command()(advise.recommend)
+app.command()(recommend.recommend)
 app.command()(probe.probe)
 app.command()(validate.validate)
 app.command()(render.render)
 app.command()(verify.verify)
-app.command()(advise.explain)
+app.command()(lookup.explain)
+app.command()(lookup.schema)
 app.add_typer(kernels.app, name="kernels")
 
 

@@ -48,6 +48,8 @@ class Edited:
 
 @dataclass(frozen=True)
 class Fix:
+    """The changes, with the reports before and after them. Nothing has been written."""
+
     before: Report
     after: Report
     """Of the edited text, read and assessed again."""

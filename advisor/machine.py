@@ -39,9 +39,12 @@ def this_machine(backend: Backend | None, progress: Progress) -> Iterator["Local
 
 @dataclass(frozen=True)
 class Machine:
+    """This machine, unless `gpu` or `profile` names another. The fields are the command line's options."""
+
     gpu: str | None = None
     """Catalog cards, as in "2x RTX 3090"."""
-    profile: Path | None = None
+    profile: Path | str | None = None
+    """A file that `probe --out` saved."""
     backend: Backend | None = None
     vram_bytes: int | None = None
     ram_bytes: int | None = None
@@ -61,7 +64,16 @@ class Machine:
             raise AdvisorError("--gpu and --profile both name the machine: give one of them")
         if self.gpu is not None:
             return self._with_guessed_host(catalog.machine_named(self.gpu, self.ram_bytes))
-        return store.load_profile(self.profile) if self.profile else None
+        return store.load_profile(Path(self.profile)) if self.profile else None
+
+    @contextlib.contextmanager
+    def opened(self, progress: Progress) -> Iterator[tuple[Profile, "LocalMachine | None"]]:
+        """Its profile, and if it is this machine, the way to time kernels on it."""
+        if profile := self.named():
+            yield profile, None
+        else:
+            with this_machine(self.backend, progress) as local:
+                yield local.measured(), local
 
     def _with_guessed_host(self, profile: Profile) -> Profile:
         """A machine is taken to have at least as much memory as its cards. An integrated GPU's host is known."""

@@ -45,17 +45,21 @@ class Command(NodeCommand):
         return replace(launch, options=options, configured=tuple(map(Word, self.configured)))
 
 
-class _Judged(Record):
+class Versioned(Record):
+    """The number changes only if a key goes, or changes its meaning."""
+
     model_config = ConfigDict(validate_by_name=True, serialize_by_alias=True)
 
     schema_version: Literal[1] = Field(default=1, alias="schema")
+
+
+class _Judged(Versioned):
     verdict: Verdict
     launch: Command
 
     def summary(self) -> dict[str, Any]:
         """Less the model's shape and the profile, which only a saved plan needs."""
-        unset = {name for name in ("choices", "deployment") if getattr(self, name, None) is None}
-        return self.model_dump(mode="json", exclude={"model", "profile", *unset})
+        return self.model_dump(mode="json", exclude={"model", "profile"})
 
     def summary_json(self) -> str:
         return json.dumps(self.summary(), indent=2)
@@ -70,15 +74,22 @@ class Outline(_Judged):
     workload: None = None
 
 
-class Plan(_Judged):
-    choices: Choices | None = None
+class Advice(_Judged):
+    """One server's launch, and what will come of it."""
+
+    choices: Choices | None = Field(default=None, exclude_if=lambda choices: choices is None)
     memory: Memory
     speed: Speed | None
     admission: Admission | None = None
     drop_in: DropInSpeed | None = None
     findings: tuple[Finding, ...]
     workload: Load
-    deployment: Deployment | None = None
+    deployment: Deployment | None = Field(default=None, exclude_if=lambda deployment: deployment is None)
+
+
+class Plan(Advice):
+    """Advice with the model's shape and the profile that it rests on."""
+
     model: Model
     profile: Profile
 

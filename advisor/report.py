@@ -32,6 +32,8 @@ class Answer(NamedTuple):
 
 @dataclass(frozen=True)
 class Report:
+    """An answer for each server of a config."""
+
     servers: tuple[Answer, ...]
     quotes: Mapping[Span, Quote] = field(default_factory=dict)
 

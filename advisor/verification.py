@@ -1,20 +1,15 @@
 """The answers of `verify` and of `verify --against`, in the form that --json prints."""
 
-from typing import Literal
+from pydantic import computed_field
 
-from pydantic import ConfigDict, Field, computed_field
-
-from gpu_advisor.plan import Command
+from gpu_advisor.plan import Command, Versioned
 from gpu_advisor.probes.profile import Record
 from gpu_advisor.rules.assessment import Finding, Verdict, verdict_of
 from gpu_advisor.rules.verifying.figures import Boot
 from gpu_advisor.rules.verifying.gate import Gate
 
 
-class _Judged(Record):
-    model_config = ConfigDict(validate_by_name=True, serialize_by_alias=True)
-
-    schema_version: Literal[1] = Field(default=1, alias="schema")
+class _Judged(Versioned):
     findings: tuple[Finding, ...]
     stored: bool = False
     """Whether what was observed corrects later advice on this machine."""
@@ -34,6 +29,8 @@ class _Judged(Record):
 
 
 class Verification(_Judged):
+    """One boot of the real engine, with what was predicted beside what was observed."""
+
     file: str
     model: str
     launch: Command
@@ -67,6 +64,8 @@ class Arm(Record):
 
 
 class Comparison(_Judged):
+    """Two servers, timed in mirrored boots."""
+
     candidate: Arm
     reference: Arm
     gate: Gate | None

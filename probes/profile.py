@@ -1,7 +1,7 @@
 """What is known about a machine. Every figure says where it came from."""
 
 from dataclasses import replace
-from typing import Literal
+from typing import Literal, Self
 
 from pydantic import BaseModel, ConfigDict, Field, NonNegativeInt, PositiveFloat, PositiveInt
 
@@ -22,6 +22,11 @@ Rate = Literal["fp32", "fp16", "dp4a", "dp4a_emulated", "matrix", "read", "to_de
 
 class Record(BaseModel):
     model_config = ConfigDict(frozen=True, defer_build=True, allow_inf_nan=False)
+
+    def over(self, defaults: Self) -> Self:
+        """With the other's values for those that were not given."""
+        given = {name: value for name, value in self if name in self.model_fields_set and value is not None}
+        return defaults.model_copy(update=given)
 
 
 class Figure(Record):
@@ -154,6 +159,8 @@ class Link(Record):
 
 
 class Profile(Record):
+    """A machine's cards and host, with their rates."""
+
     format: Literal[1] = 1
     devices: tuple[Device, ...] = Field(min_length=1)
     host: Host

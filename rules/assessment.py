@@ -143,6 +143,8 @@ class Logged(Record):
 
 
 class Finding(Record):
+    """One thing that is wrong, or worth knowing. `gpu-advisor explain CODE` says more."""
+
     code: str
     severity: Severity
     message: str

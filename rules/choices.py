@@ -8,6 +8,7 @@ from gpu_advisor.kernels.attention.decode.config import geometry
 from gpu_advisor.kernels.attention.decode.space import untuned
 from gpu_advisor.kernels.attention.shape import AttentionShape
 from gpu_advisor.kernels.errors import AdvisorError
+from gpu_advisor.kernels.gpu import Gpu
 from gpu_advisor.kernels.leapquant.shape import DeltaShape
 from gpu_advisor.kernels.sizes import ceil_div, show_bytes
 from gpu_advisor.probes.profile import Basis, Device, Rate, Record
@@ -16,7 +17,7 @@ from gpu_advisor.rules.assessment import Choice, RunnerUp
 from gpu_advisor.rules.engine import Decision, Engine, Option, halves
 from gpu_advisor.rules.model import Model
 from gpu_advisor.rules.search import CLEARLY_FASTER, Outcome, assessed, may_win_on_speed, weighed
-from gpu_advisor.rules.workload import Load
+from gpu_advisor.rules.workload import Load, Workload
 
 CHOICE_NAMES = {
     "kv_dtype": "KV dtype",
@@ -24,6 +25,8 @@ CHOICE_NAMES = {
     "leapquant_window": "LeapQuant",
     "split_factor": "split factor",
 }
+_USUAL_CONTEXT = 32768
+_USUAL_TYPES = ("f16", "q8_0", "q4_0")
 
 
 class Choices(Record):
@@ -74,6 +77,18 @@ def server_targets(
     return [(device, shape) for device in hardware.kinds(engine.devices(server))] if shape else []
 
 
+def probe_shapes(model: Model, workload: Workload) -> list[AttentionShape | DeltaShape]:
+    """What `probe` times of a model, with no launch to go by."""
+    load = workload.settle(min(_USUAL_CONTEXT, model.trained_context))
+    shapes: list[AttentionShape | DeltaShape | None] = [
+        *(decode_shape(model, load, kind, load.concurrency) for kind in _USUAL_TYPES),
+        leapquant.delta_shape(model, load.speculative, load.concurrency),
+    ]
+    if not any(shapes):
+        raise AdvisorError(f"no kernel here takes the layers of {model.name}: run `probe` without a model")
+    return list(filter(None, shapes))
+
+
 def probe_targets(
     devices: Sequence[Device], shapes: Sequence[AttentionShape | DeltaShape]
 ) -> Iterator[tuple[Device, AttentionShape | DeltaShape]]:
@@ -97,6 +112,12 @@ def window_targets(engine: Engine[Any], outcome: Outcome) -> list[tuple[Device, 
     goal, option = outcome.goal, outcome.chosen
     paged = option.passes and option.assessment.memory.block_size
     return leapquant.delta_targets(engine, goal.model, option.server, goal.load) if paged else []
+
+
+def timing_targets(engine: Engine[Any], outcome: Outcome) -> list[tuple[Gpu, AttentionShape | DeltaShape]]:
+    """All that a recommendation times on this machine."""
+    targets = kernel_targets(engine, outcome), window_targets(engine, outcome)
+    return [(device.gpu, shape) for kind in targets for device, shape in kind]
 
 
 def choices(engine: Engine[Any], outcome: Outcome) -> Choices:

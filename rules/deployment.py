@@ -8,6 +8,8 @@ LOOPBACK = "127.0.0.1"
 
 
 class Deployment(Record):
+    """Where a server listens, and who may reach it."""
+
     host: str = LOOPBACK
     port: int = Field(default=8080, ge=1, le=65535)
     head_address: str = "node0"

@@ -44,6 +44,8 @@ class Installation(Record):
 
 
 class Build(Record):
+    """Which build of an engine is meant."""
+
     version: str | None = None
     """None stands for the newest that is known."""
     backend: EngineBackend | None = None

@@ -271,6 +271,8 @@ class RopeScaling(Record):
 
 
 class Model(Record):
+    """A model's shape, and the sizes of its weights."""
+
     name: str
     architecture: str
     """llama.cpp's name for it."""

@@ -40,6 +40,12 @@ def codes(incomplete: str) -> list[str]:
     return _starting(incomplete, explanations())
 
 
+def answers(incomplete: str) -> list[str]:
+    from gpu_advisor.schema import ANSWERS
+
+    return _starting(incomplete, ANSWERS)
+
+
 def _starting(typed: str, names: Iterable[str]) -> list[str]:
     """In any letter case. Shells keep only what starts exactly as typed."""
     return [typed + name[len(typed) :] for name in names if name.lower().startswith(typed.lower())]

@@ -46,14 +46,13 @@ def emit(
     json: options.Json = False,
 ) -> None:
     """Write a family with a C launcher, a Makefile and a self-test. It is measured first if the card is here."""
-    from gpu_advisor.machine import Machine, this_machine
-    from gpu_advisor.writers.folder import write_files
+    from gpu_advisor.machine import Machine
     from gpu_advisor.writers.kernel import standalone_files
+    from gpu_advisor.writers.saving import write_files
 
-    ((_, wanted),), machine = _named(family).cases([shape], [kind]), Machine(gpu, profile)
-    if not (known := machine.named()):
-        with this_machine(options.backend_of(backend), options.progress) as local:
-            known = local.tuned([(_numbered(local.measured().devices, device).gpu, wanted)])
+    ((_, wanted),), machine = _named(family).cases([shape], [kind]), Machine(gpu, profile, options.backend_of(backend))
+    with machine.opened(options.progress) as (known, local):
+        known = local.tuned([(_numbered(known.devices, device).gpu, wanted)]) if local else known
     for problem in known.problems:
         typer.echo(f"note: {problem}", err=True)
     card = _numbered(machine.budgeted(known).devices, device)

@@ -7,8 +7,7 @@ from typing import Annotated
 import typer
 
 from gpu_advisor.commands import completion, options
-from gpu_advisor.commands.advise import Common
-from gpu_advisor.commands.validate import opened
+from gpu_advisor.commands.common import Common, opened
 from gpu_advisor.kernels.errors import AdvisorError
 
 _TARGETS = "sh|systemd|compose|k8s|llama-swap|modelfile"
@@ -45,16 +44,13 @@ def render(
 
     from gpu_advisor.rendering.options import Placement
     from gpu_advisor.rendering.renderer import rendered
-    from gpu_advisor.validation.request import Request
     from gpu_advisor.writers.rendered import WillFailError, write_rendered
     from gpu_advisor.writers.terminal import printable
 
     placement = options.from_options(
         Placement, host=host, port=port, head_address=head_address, image=image, model_path=model_path, server=server
     )
-    request = Request(
-        common.workload(), common.machine(), model, common.weights or (), options.engine_of(engine), common.build()
-    )
+    request = common.request(model, engine)
     try:
         result = rendered(
             opened(file), to.lower(), request, placement, template=template, out=out, progress=options.progress

@@ -12,7 +12,7 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 
 from gpu_advisor.commands import options
-from gpu_advisor.commands.advise import Common
+from gpu_advisor.commands.common import STDIN, Common, opened
 from gpu_advisor.kernels.errors import AdvisorError
 
 if TYPE_CHECKING:
@@ -24,7 +24,6 @@ if TYPE_CHECKING:
 
 Check = Callable[["Source"], "Validation"]
 
-_STDIN = "-"
 _ABOUT_A_SERVER = re.compile(r"llama|vllm|sglang|strata|gpu-advisor:", re.I)
 
 
@@ -59,26 +58,18 @@ def validate(
     """
     from gpu_advisor.readers.configs.source import Source
     from gpu_advisor.report import Report
-    from gpu_advisor.validation.request import Request
     from gpu_advisor.validation.validator import Validator
 
     if common.json and form is Format.github:
         raise AdvisorError("--json and --format github both say how to answer: give one of them")
     if write and not fix:
         raise AdvisorError("--write applies the diff of --fix: give both")
-    if write and (_is_command(words) or _STDIN in words):
+    if write and (_is_command(words) or STDIN in words):
         raise AdvisorError("--write needs a file: a pasted or piped one has no place to be written to")
-    if log == _STDIN and _STDIN in words:
+    if log == STDIN and STDIN in words:
         raise AdvisorError("the config and the log cannot both come from standard input: save one as a file")
     form = Format.json if common.json else form
-    request = Request(
-        workload=common.workload(),
-        machine=common.machine(),
-        model=model,
-        weights=common.weights or (),
-        engine=options.engine_of(engine),
-        build=common.build(),
-    )
+    request = common.request(model, engine)
     validator, names = Validator(request, options.progress), [] if _is_command(words) else dict.fromkeys(words)
     validations, faults = [] if names else [validator.check(Source.pasted(words))], list[str]()
     for name in names:
@@ -104,17 +95,9 @@ def _is_command(words: Sequence[str]) -> bool:
     """The parser drops the --, and a command that is quoted whole needs none."""
     from gpu_advisor.rules.engines import program_of
 
-    if not program_of(words) and all(word == _STDIN or os.path.exists(word) for word in words):  # noqa: PTH110
+    if not program_of(words) and all(word == STDIN or os.path.exists(word) for word in words):  # noqa: PTH110
         return False
     return "--" in sys.argv or bool(program_of(" ".join(words).split())) or any(re.search(r"=|\s-", w) for w in words)
-
-
-def opened(name: str) -> "Source":
-    from gpu_advisor.readers.configs.source import Source
-
-    if name == _STDIN and not sys.stdin:
-        raise AdvisorError("standard input is closed: pipe a config into it, or name a file")
-    return Source.read(sys.stdin.buffer, "<stdin>") if name == _STDIN else Source.open(Path(name))
 
 
 def _checked(validator: "Validator", source: "Source", *, skip_unrelated: bool) -> list["Validation"]:
@@ -134,7 +117,7 @@ def _beside_log(name: str, validations: list["Validation"], check: Check) -> tup
 
     if len(validations) > 1:
         raise AdvisorError("--log is read beside one config: give only the file that started that server")
-    log = Log.read(sys.stdin.buffer, "<stdin>") if name == _STDIN else Log.open(Path(name))
+    log = Log.read(sys.stdin.buffer, "<stdin>") if name == STDIN else Log.open(Path(name))
     validation, check = beside_log(log, validations[0], check)
     return [validation], check
 

@@ -7,7 +7,7 @@ from typing import Annotated
 import typer
 
 from gpu_advisor.commands import options
-from gpu_advisor.commands.advise import Common
+from gpu_advisor.commands.common import Common
 from gpu_advisor.commands.options import progress
 from gpu_advisor.kernels.errors import AdvisorError
 

@@ -32,6 +32,8 @@ class Stream(NamedTuple):
 
 @dataclass(frozen=True)
 class Log:
+    """What a server printed."""
+
     name: str
     streams: tuple[Stream, ...]
     written_at: float | None = None

@@ -6,6 +6,8 @@ from gpu_advisor.probes.profile import Record
 
 
 class Placement(Record):
+    """The options of `render`. What is None stays as the config has it."""
+
     host: str | None = Field(default=None, pattern=r"^[\w.:%-]+$")
     port: int | None = Field(default=None, ge=1, le=65535)
     head_address: str | None = Field(default=None, pattern=r"^[\w.:-]+$")

@@ -4,9 +4,9 @@ import os
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, TypeVar
+from typing import TYPE_CHECKING, Any
 
-from pydantic import BaseModel, ValidationError
+from pydantic import ValidationError
 
 from gpu_advisor.kernels.errors import AdvisorError
 from gpu_advisor.machine import Machine
@@ -17,10 +17,8 @@ from gpu_advisor.rules.model import Model
 from gpu_advisor.rules.workload import Workload
 from gpu_advisor.units import is_size, parse_size, parse_tokens
 
-if TYPE_CHECKING:  # `recommend` uses this module, and needs no reader
+if TYPE_CHECKING:
     from gpu_advisor.readers.configs.comments import Said
-
-Settings = TypeVar("Settings", bound=BaseModel)
 
 
 @dataclass(frozen=True)
@@ -62,12 +60,12 @@ class Request:
         )
         backend = said("engine-backend", lambda text: Build.model_validate({"backend": text.lower()}).backend)
         return Request(
-            workload=_as_deep_as_asked(over(workload, self.workload)),
+            workload=_as_deep_as_asked(self.workload.over(workload)),
             machine=machine,
             model=self.model or said("model", beside),
             weights=self.weights or (() if self.model else said("weights", _weights) or ()),
             engine=self.engine or said("engine", lambda text: engine_named(text.lower()).name),
-            build=over(Build(version=said("engine-version"), backend=backend), self.build),
+            build=self.build.over(Build(version=said("engine-version"), backend=backend)),
         )
 
     def for_plan(self, plan: Plan) -> "Request":
@@ -80,12 +78,6 @@ class Request:
         lengths = {"context", "prompt", "output", "depth"}  # these depend on each other, so they are replaced together
         kept = plan.workload.model_dump(exclude=lengths if lengths & given.keys() else None)
         return replace(self, workload=Workload(**kept | given), model=self.model or plan.model)
-
-
-def over(defaults: Settings, given: Settings) -> Settings:
-    return defaults.model_copy(
-        update={name: value for name, value in given if name in given.model_fields_set and value is not None}
-    )
 
 
 def _as_deep_as_asked(workload: Workload) -> Workload:

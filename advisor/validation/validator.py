@@ -29,7 +29,7 @@ from gpu_advisor.rules.workload import Workload
 from gpu_advisor.validation.machines import Machines
 from gpu_advisor.validation.models import Models, unread, with_model_settled
 from gpu_advisor.validation.outcome import Checked, Validation
-from gpu_advisor.validation.request import Request, over
+from gpu_advisor.validation.request import Request
 
 _PLACELESS = ("weights-assumed", "not-measured", "engine-backend", "engine-version-assumed", "engine-version-unknown")
 """These are about what the advice rests on, and not about the file."""
@@ -125,7 +125,7 @@ class Validator:
             request = replace(request, machine=replace(request.machine, nodes=server.nodes))
         if request.machine.is_local and not stored:
             launch = self._as_started_here(launch, server)
-        launch = redacted(replace(launch, build=over(launch.build, request.build)))
+        launch = redacted(replace(launch, build=request.build.over(launch.build)))
         try:
             model = self._model(server, launch, source, request)
         except AdvisorError as error:
@@ -153,7 +153,7 @@ class Validator:
             self._installed[key] = installed_build(*key)
         own = engine_named(launch.engine).variables if server.inherits else ()
         inherited = {name: Word(text) for name, text in os.environ.items() if name.startswith(own)}
-        return replace(launch, env=inherited | dict(launch.env), build=over(self._installed[key], launch.build))
+        return replace(launch, env=inherited | dict(launch.env), build=launch.build.over(self._installed[key]))
 
 
 @contextlib.contextmanager

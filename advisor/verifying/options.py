@@ -9,6 +9,8 @@ from gpu_advisor.probes.profile import Record
 
 
 class Trial(Record):
+    """The options of `verify`."""
+
     tokens: int = Field(default=128, ge=2, le=65_536)
     """Decoded by each request: when it is timed, and in the gate."""
     timeout: float = Field(default=1800, gt=0, le=7 * 86_400)

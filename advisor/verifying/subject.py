@@ -28,7 +28,7 @@ from gpu_advisor.rules.verifying.findings import finding
 from gpu_advisor.rules.workload import Workload
 from gpu_advisor.validation.models import model_word
 from gpu_advisor.validation.outcome import Checked, Validation
-from gpu_advisor.validation.request import Request, over
+from gpu_advisor.validation.request import Request
 from gpu_advisor.validation.validator import Validator
 from gpu_advisor.verifying.clients import CLIENTS
 from gpu_advisor.writers.preload import process_environment
@@ -54,7 +54,7 @@ class Subject:
     """The path that its first word stands for."""
 
     @staticmethod
-    def of(config: Plan | Path | Source, request: Request, program: str | None) -> "Subject":
+    def of(config: Plan | Path | str | Source, request: Request, program: str | None) -> "Subject":
         if isinstance(config, Plan):
             validation = Validator(request).check_plan(config, Source("<plan>", ""))
         else:
@@ -64,7 +64,7 @@ class Subject:
         found = _program(program, launch, validation)
         serves = _SERVERS.get(launch.program)
         argv = (*map(Word, (serves or launch.program).split()), *(() if serves else launch.arguments))
-        build = over(over(checked.launch.build, installed_build(launch.engine, found)), request.build)
+        build = request.build.over(installed_build(launch.engine, found).over(checked.launch.build))
         launch = replace(launch, argv=argv, configured=(), enclosure=None, steps=(), build=build)
         name, folder = validation.source.name, _folder(checked, validation)
         return Subject(name, validation, model, _naming(model, launch), checked.workload, folder, found)

@@ -7,7 +7,7 @@ from pathlib import Path
 from gpu_advisor.kernels.errors import AdvisorError
 from gpu_advisor.report import Report
 from gpu_advisor.rules.assessment import Verdict
-from gpu_advisor.writers.folder import add_files
+from gpu_advisor.writers.saving import add_files
 
 
 class WillFailError(AdvisorError):
@@ -21,6 +21,8 @@ class WillFailError(AdvisorError):
 
 @dataclass(frozen=True)
 class Rendered:
+    """The files that deploy a config. Nothing has been written."""
+
     files: dict[str, str]
     """By name. The first is the one that was asked for."""
     notes: tuple[str, ...]

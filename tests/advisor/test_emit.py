@@ -9,8 +9,8 @@ from gpu_advisor import api
 from gpu_advisor.commands.kernels import FAMILIES
 from gpu_advisor.probes import catalog
 from gpu_advisor.probes.discovery import blank_device
-from gpu_advisor.writers.folder import write_files
 from gpu_advisor.writers.kernel import standalone_files
+from gpu_advisor.writers.saving import write_files
 from support import cli, open_runtime, program
 
 CASES = [

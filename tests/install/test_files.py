@@ -9,7 +9,7 @@ import pytest
 
 from gpu_advisor.kernels import storage
 from gpu_advisor.kernels.errors import AdvisorError
-from gpu_advisor.writers.folder import write_files
+from gpu_advisor.writers.saving import write_files
 from support import COMMAND, cli, full_disk, open_runtime, read_only_home
 
 RECOMMEND = ("recommend", "llama-3.2-1b", "--gpu", "P100")

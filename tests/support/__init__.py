@@ -1,6 +1,7 @@
 """What several test files share."""
 
 import functools
+import itertools
 import os
 import re
 import shutil
@@ -13,6 +14,7 @@ import pytest
 from gpu_advisor.kernels import runtimes
 from gpu_advisor.kernels.errors import AdvisorError
 from gpu_advisor.kernels.gpu import Gpu
+from support.schema import conforming
 
 ROOT = Path(__file__).resolve().parents[2]
 COMMAND = [sys.executable, "-P", "-m", "gpu_advisor"]
@@ -80,4 +82,7 @@ def cli(*arguments, env=None, cwd=None, under=()):
     command = [*under, *COMMAND, *map(str, arguments)]
     done = subprocess.run(command, capture_output=True, text=True, env=os.environ | (env or {}), cwd=cwd)
     assert "Traceback" not in done.stderr
+    own = [*itertools.takewhile("--".__ne__, map(str, arguments))]
+    if "--json" in own and done.stdout:
+        conforming("-".join(own[: 2 if own[0] == "kernels" else 1]), done.stdout)
     return done

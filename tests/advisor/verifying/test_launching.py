@@ -7,6 +7,7 @@ import pytest
 from gpu_advisor import api
 from gpu_advisor.writers.verification_text import comparison_text, verification_text
 from support import cli
+from support.schema import conforming
 
 H100 = api.Machine("H100")
 QUICK = api.Trial(tokens=8, passages=6, passage_length=80, cool_down=0)
@@ -60,7 +61,7 @@ def test_a_config_file_is_given_as_flags_on_our_port(mock, folder, tmp_path):
     assert answer.passed
     assert (value(boot["argv"], "--max-model-len"), value(boot["argv"], "--host")) == ("512", "127.0.0.1")
     assert not {"--config", "--api-key"} & set(boot["argv"])
-    assert "the-users-own-key" not in answer.summary_json()
+    assert "the-users-own-key" not in str(conforming("verify", answer.summary_json()))
     assert mock.noted("requests")[0]["model"] == "served-name"
 
 
@@ -135,6 +136,7 @@ def test_boots_that_repeat_exactly_are_no_floor(mock, folder, noise, eager_noise
     serve = f"MOCK_EAGER_NOISE={eager_noise} vllm serve {folder} --max-model-len 512"
     lossy = pasted(f"MOCK_NOISE={noise} {serve} --kv-cache-dtype fp8")
     answer = api.compare(lossy, pasted(serve), machine=H100, trial=QUICK)
+    assert conforming("verify", answer.summary_json())["gate"]
     boots, gate = [boot["argv"] for boot in mock.noted("boots")], answer.gate
     assert ["fp8" in argv for argv in boots[:4]] == [False, True, True, False]
     assert ["--enforce-eager" in argv for argv in boots[4:]] == [True] * bool(noise)
