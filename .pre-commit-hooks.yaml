@@ -3,5 +3,5 @@
   description: Says whether the LLM servers that a file starts will start, and run as meant.
   language: python
   entry: gpu-advisor validate --skip-unrelated
-  files: '(?i)(\.(sh|bash|service|ya?ml|ini)|(^|/)([^/]*\.)?Modelfile[^/]*)$'
+  files: '(?i)(\.(sh|bash|service|container|ya?ml|ini)|(^|/)([^/]*\.)?Modelfile[^/]*)$'
   require_serial: true

@@ -52,6 +52,7 @@ def main() -> None:
     sys.stdout.reconfigure(errors="replace")  # type: ignore[union-attr]  # a user's line may be in any script
     status = 2
     try:
+        options.refuse_typography(sys.argv[1:])
         status = _run()
     except AdvisorError as error:
         options.complain(error)

@@ -14,6 +14,7 @@ from gpu_advisor.kernels.storage import cache_path, turn_at
 from gpu_advisor.probes import catalog, store, trust
 from gpu_advisor.probes.profile import CARDS_IN_A_MACHINE, Device, Figure, Holder, Host, Profile
 from gpu_advisor.rules.engines import program_of
+from gpu_advisor.units import as_typed
 
 if TYPE_CHECKING:
     from gpu_advisor.probes.local import LocalMachine
@@ -63,7 +64,7 @@ class Machine:
         if self.gpu is not None and self.profile:
             raise AdvisorError("--gpu and --profile both name the machine: give one of them")
         if self.gpu is not None:
-            return self._with_guessed_host(catalog.machine_named(self.gpu, self.ram_bytes))
+            return self._with_guessed_host(catalog.machine_named(as_typed(self.gpu), self.ram_bytes))
         return store.load_profile(Path(self.profile)) if self.profile else None
 
     @contextlib.contextmanager

@@ -2,6 +2,7 @@
 
 import contextlib
 import json
+import re
 from collections.abc import Sequence
 from importlib.resources import files
 from pathlib import Path
@@ -12,6 +13,7 @@ from pydantic import BaseModel, ValidationError
 from gpu_advisor.kernels.errors import AdvisorError
 from gpu_advisor.kernels.sizes import MIB, show_bytes
 from gpu_advisor.kernels.storage import cache_path, digest, turn_at, write_cache, write_together, writing_to
+from gpu_advisor.probes.lookalikes import stray_at
 from gpu_advisor.probes.profile import Observation, Profile, Record
 
 if TYPE_CHECKING:
@@ -29,23 +31,34 @@ class _Observed(Record):
 def read_json(path: Path) -> object:
     """Raises OSError, or ValueError for a file that is too large or is not JSON."""
     with path.open("rb") as file:
-        return _parsed(file.read(LARGEST_FILE + 1))
+        return parsed_json(file.read(LARGEST_FILE + 1))
 
 
-def _parsed(data: bytes | str) -> object:
+def parsed_json(data: bytes | str) -> object:
+    """Raises ValueError, which names the cause."""
     if len(data) > LARGEST_FILE:
         raise ValueError(f"it is larger than {show_bytes(LARGEST_FILE)}")
     try:
         return json.loads(data)
     except RecursionError:
         raise ValueError("it is nested too deeply") from None
+    except json.JSONDecodeError as error:
+        raise ValueError(f"line {error.lineno} has {cause}" if (cause := _not_json(error)) else str(error)) from None
+
+
+def _not_json(error: json.JSONDecodeError) -> str | None:
+    before, after = error.doc[: error.pos].rstrip(), error.doc[error.pos :]
+    if re.match(r"\s*[]}]", after) if before.endswith(",") else re.match(r",\s*[]}]", after):
+        return "a bracket that follows a comma"
+    own = {"//": "a comment", "/*": "a comment", "#": "a comment", "'": "single quotes", "\t": "a tab inside a string"}
+    return next((name for mark, name in own.items() if after.startswith(mark)), None) or stray_at(error.doc, error.pos)
 
 
 def load(kind: type[Stored], path: Path, remedy: str, text: str | None = None) -> Stored:
     """`text` is the file's, where it has been read already or was piped."""
     name = kind.__name__.lower()
     try:
-        return kind.model_validate(read_json(path) if text is None else _parsed(text))
+        return kind.model_validate(read_json(path) if text is None else parsed_json(text))
     except OSError as error:
         raise AdvisorError(f"cannot read the {name} {path}: {error.strerror}") from error
     except ValidationError as error:

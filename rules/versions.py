@@ -8,6 +8,7 @@ from datetime import date
 from functools import cache, cached_property, lru_cache
 
 from gpu_advisor.kernels.errors import AdvisorError
+from gpu_advisor.probes.lookalikes import plain
 from gpu_advisor.rules.memo import remembered
 
 Number = tuple[int, ...]
@@ -16,7 +17,7 @@ _DATE = re.compile(r"[0-9]{4}-[0-9]{2}-[0-9]{2}")
 _COMMIT = re.compile(r"(?!b[0-9]{1,5}$)[0-9a-f]{7,40}")
 _NUMBER = re.compile(r"[bv]?([0-9]{1,6}(?:\.[0-9]{1,6})*)(?![0-9])")
 UNLISTED = "unlisted"
-"""The version in an image that the tables lack, which may be old, or a fork."""
+"""The version of a fork, or in an image that the tables lack, which may be old or hold a fork."""
 _NEWEST = ("latest", "master", "main", "nightly")
 
 
@@ -34,6 +35,14 @@ def _reaches(number: Number, day: date, bound: str) -> bool:
         return day.isoformat() >= bound
     least = _number(bound)
     return number + (0,) * (len(least) - len(number)) >= least
+
+
+@lru_cache(maxsize=1024)
+def _name_in(text: str) -> str:
+    """It may be given as its program prints it, or as pip pins it: "version: 9186 (3a92bc99d)", "vllm==0.9.2"."""
+    text = plain(text).strip().lower()
+    found = re.search(r"build[ :]+(b?[0-9]+)", text) or re.search(r"(?:^|[\s:=])([bv]?[0-9][^\s,]*)", text)
+    return found[1] if found else text
 
 
 @dataclass(frozen=True)
@@ -77,11 +86,11 @@ class Releases:
     @remembered
     def find(self, text: str | None) -> Version:
         """None stands for the newest."""
-        name = (text or "latest").strip().lower()
+        name = _name_in(text or "latest")
         if name in _NEWEST:
             return self.newest
         if name == UNLISTED:
-            return replace(self.newest, outside="is assumed, since the tables lack the image")
+            return replace(self.newest, outside="is assumed, since the tables lack this image or fork")
         commit = _COMMIT.fullmatch(name)
         for alias, meant in self.aliases.items():
             if name.removeprefix("v") == alias.removeprefix("v") or (commit and alias[:7] == name[:7]):

@@ -2,9 +2,11 @@
 
 import functools
 import inspect
+import itertools
+import os
 import re
 import sys
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from enum import StrEnum
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, TypeVar
@@ -14,6 +16,7 @@ import typer
 from gpu_advisor.commands import completion
 from gpu_advisor.kernels.errors import AdvisorError
 from gpu_advisor.kernels.gpu import Backend
+from gpu_advisor.probes.lookalikes import DASHES, DOUBLE_QUOTES, HYPHENS, SINGLE_QUOTES, named
 from gpu_advisor.units import parse_size, parse_tokens
 
 if TYPE_CHECKING:
@@ -76,7 +79,9 @@ Vram = Annotated[int | None, _size("Overrides each card's memory.")]
 Ram = Annotated[int | None, _size("Overrides the host's memory.")]
 Reserve = Annotated[int | None, _size("Keep this much free on each card.")]
 AssumeIdle = Annotated[bool, typer.Option("--assume-idle", help="Ignore the display and other processes.")]
-BackendOption = Annotated[Runtime | None, typer.Option(help="The runtime to measure with. Default: the card maker's.")]
+BackendOption = Annotated[
+    Runtime | None, typer.Option(case_sensitive=False, help="The runtime to measure with. Default: the card maker's.")
+]
 Nodes = Annotated[int | None, typer.Option(metavar="N", help="How many such machines there are.")]
 Network = Annotated[float | None, typer.Option(metavar="GBIT", help="The link between two of them. Default: 100.")]
 EngineVersion = Annotated[
@@ -84,7 +89,8 @@ EngineVersion = Annotated[
     typer.Option(metavar="V", help="A release, a build such as b9222, or a date. Default: the installed, or newest."),
 ]
 EngineBackend = Annotated[
-    EngineRuntime | None, typer.Option(help="The engine's build. Default: the installed, else the card maker's.")
+    EngineRuntime | None,
+    typer.Option(case_sensitive=False, help="The engine's build. Default: the installed, else the card maker's."),
 ]
 EngineTargets = Annotated[
     str | None, typer.Option(metavar="LIST", help="What the engine was compiled for, such as sm_75,sm_86 or gfx1100.")
@@ -108,6 +114,18 @@ def spliced(group: type) -> Callable[[Command], Command]:
         return run
 
     return decorate
+
+
+def refuse_typography(words: Sequence[str]) -> None:
+    """Of our own options. The shell has already cut at the spaces that such quotes were meant to hold."""
+    for word in itertools.takewhile(
+        lambda word: not re.fullmatch(r"--|(.*/)?(llama-\w+|vllm|python3?|docker)", word), words
+    ):
+        found = re.match(rf"-?([{HYPHENS}{DASHES}])(?![0-9 ])|(?:-\S+=)?([{SINGLE_QUOTES}{DOUBLE_QUOTES}])", word)
+        is_one_value = found and found[2] and not found.start(2) and word[-1] in SINGLE_QUOTES + DOUBLE_QUOTES
+        if found and not is_one_value and not os.path.lexists(word):
+            meant = "--" if found[1] else "plain quotes"
+            raise AdvisorError(f"an argument has {named(found[1] or found[2])}, as a web page writes it: type {meant}")
 
 
 def backend_of(runtime: Runtime | None) -> Backend | None:

@@ -39,7 +39,9 @@ def validate(
     words: Annotated[list[str], typer.Argument(metavar="FILE ... | - | -- [NAME=VALUE ...] COMMAND ...")],
     model: options.NamedModel = None,
     engine: options.Engine = None,
-    form: Annotated[Format, typer.Option("--format", help="github gives annotations for Actions.")] = Format.text,
+    form: Annotated[
+        Format, typer.Option("--format", case_sensitive=False, help="github gives annotations for Actions.")
+    ] = Format.text,
     skip_unrelated: Annotated[
         bool, typer.Option("--skip-unrelated", help="Pass over files that start no server.")
     ] = False,

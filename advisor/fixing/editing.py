@@ -8,7 +8,6 @@ from typing import NamedTuple
 from gpu_advisor.kernels.errors import AdvisorError
 from gpu_advisor.readers.configs import read_config
 from gpu_advisor.readers.configs.config import Config, Replacement
-from gpu_advisor.readers.configs.named_files import with_named_files
 from gpu_advisor.readers.configs.secrets import is_secret
 from gpu_advisor.readers.configs.source import Source
 from gpu_advisor.rules.changes import Change, RemoveFlag, SetEnclosure, SetFlag, SetVariable
@@ -90,7 +89,7 @@ class Editing:
         if not replacements or not (source := _spliced(draft.source, replacements)):
             return None
         try:
-            config = with_named_files(read_config(source), source, self._assessed.build.version)
+            config = read_config(source, self._assessed.build.version)
         except AdvisorError:
             return None
         return Draft(source, config) if len(config.servers) == len(draft.config.servers) else None

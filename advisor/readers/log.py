@@ -10,6 +10,7 @@ from pathlib import Path
 from typing import BinaryIO, NamedTuple
 
 from gpu_advisor.kernels.errors import AdvisorError
+from gpu_advisor.probes.lookalikes import DOUBLE_QUOTES, INVISIBLE, SINGLE_QUOTES, SPACES, plain
 
 TAIL_BYTES = 2_000_000
 _LONGEST_LINE = 4000
@@ -17,6 +18,8 @@ _WIDE = {b"\xff\xfe": "utf-16-le", b"\xfe\xff": "utf-16-be"}
 """As PowerShell redirects."""
 _COLOURS = re.compile(r"(?:\x1b|#033|\\x1b|\^\[)\[[0-9;?]{0,30}[A-Za-z]")
 _CONTROLS = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f]")
+_PASTED = re.compile(f"[{SPACES}{INVISIBLE}{SINGLE_QUOTES}{DOUBLE_QUOTES}]")
+"""Dashes stay: a typographic one may be what the server refused."""
 _CONTAINER = re.compile(r"([A-Za-z][\w.@-]*) +\| |\[(pod/\S+)\] ")
 """The prefix of `docker compose logs`, or of `kubectl logs --prefix`."""
 
@@ -67,9 +70,9 @@ class Log:
         lines = text.removesuffix("\n").split("\n")
         streams = defaultdict[str, list[tuple[int, str]]](list)
         for number, line in enumerate(lines[cut:], cut - len(lines) if cut else 1):
-            line = _COLOURS.sub("", _unwrapped(line))
+            line = _COLOURS.sub("", _unwrapped(_PASTED.sub(lambda found: plain(found[0]), line)))
             prefix = _CONTAINER.match(line)
-            for part in line[prefix.end() if prefix else 0 :].rstrip("\r\n").split("\r"):  # progress bars
+            for part in line[prefix.end() if prefix else 0 :].rstrip().split("\r"):  # progress bars
                 streams[prefix[prefix.lastindex or 0] if prefix else ""].append((number, part[:_LONGEST_LINE]))
         found = (
             Stream(key, _CONTROLS.sub("", "\n".join(line for _, line in own)), [number for number, _ in own])

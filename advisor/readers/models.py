@@ -20,7 +20,7 @@ from gpu_advisor.readers.hf.files import Folder
 from gpu_advisor.readers.hf.model import read_files
 from gpu_advisor.readers.weights import with_weights
 from gpu_advisor.rules.model import Container, Model
-from gpu_advisor.units import is_size
+from gpu_advisor.units import as_typed, is_size
 
 _HUB_ID = re.compile(
     r"(?:(?:https://)?(?:hf\.co|huggingface\.co)/)?(\w[\w.-]{0,95}/\w[\w.-]{0,95})/?(?::([\w.-]+))?", re.ASCII
@@ -38,7 +38,8 @@ def read_model(name: str | Path, weights: Sequence[str] = (), container: Contain
     `weights` is as for --weights. `container` is what the engine loads, where the engine is known.
     """
     path = Path(os.path.expanduser(name))  # noqa: PTH111  # which, unlike Path's, takes an unknown ~user
-    model = _from_disk(path) if os.path.exists(path) else _by_name(str(name).strip(), weights)  # noqa: PTH110
+    weights = [*map(as_typed, weights)]
+    model = _from_disk(path) if os.path.exists(path) else _by_name(as_typed(str(name)), weights)  # noqa: PTH110
     if not _is_gguf_file(model):
         return with_weights(model, weights, container)
     if weights and model.origin != "hub":

@@ -11,8 +11,8 @@ from typing import Any
 
 from gpu_advisor.kernels.errors import AdvisorError
 from gpu_advisor.plan import Command, NodeCommand, Outline, Plan
-from gpu_advisor.readers.configs import format_of
 from gpu_advisor.readers.configs.comments import Comments
+from gpu_advisor.readers.configs.formats import format_of
 from gpu_advisor.readers.configs.paths import on_this_machine
 from gpu_advisor.rendering import paths, words
 from gpu_advisor.rendering.options import Placement

@@ -1,6 +1,7 @@
 """What `explain` prints: the rules' explanations, and those of the findings that reading a file gives."""
 
-from gpu_advisor.readers.configs import FORMATS, comments
+from gpu_advisor.readers.configs import comments
+from gpu_advisor.readers.configs.formats import FORMATS
 from gpu_advisor.rules import assess, groups
 from gpu_advisor.rules.logs import diagnosis
 from gpu_advisor.rules.verifying import findings

@@ -5,9 +5,10 @@ import os
 import re
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
-from pathlib import PureWindowsPath
+from pathlib import Path, PureWindowsPath
 
 from gpu_advisor.kernels.errors import AdvisorError
+from gpu_advisor.readers.configs import faults
 from gpu_advisor.readers.configs.config import Server
 from gpu_advisor.readers.configs.paths import on_this_machine
 from gpu_advisor.readers.configs.source import Source
@@ -104,6 +105,17 @@ def unread(error: AdvisorError, server: Server, launch: Launch) -> Finding:
         span=word and word.span,
         uncertain=True,
     )
+
+
+def refused_config(model: Model, launch: Launch) -> list[Finding]:
+    """transformers opens config.json as plain UTF-8, and Python's JSON parser then stops at a byte order mark."""
+    if model.origin != "folder" or ENGINES[launch.engine].container != "safetensors":
+        return []
+    with contextlib.suppress(AdvisorError):
+        if Source.open(path := Path(model.repository or "", "config.json")).mark:
+            message, word = f"{path} has a byte order mark, which transformers cannot read", model_word(launch)
+            return [faults.config_refused(message, "save it as UTF-8, with no mark", word and word.span)]
+    return []
 
 
 def _located(name: str, server: Server, source: Source) -> str:

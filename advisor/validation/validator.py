@@ -11,9 +11,10 @@ from gpu_advisor.kernels.errors import AdvisorError
 from gpu_advisor.machine import Progress, quietly
 from gpu_advisor.plan import Plan
 from gpu_advisor.probes.profile import Profile
-from gpu_advisor.readers.configs import as_meant, read_config
+from gpu_advisor.readers.configs import read_config
 from gpu_advisor.readers.configs.comments import Comments
 from gpu_advisor.readers.configs.config import Config, NoServerError, Server
+from gpu_advisor.readers.configs.excerpts import excerpt
 from gpu_advisor.readers.configs.plans import config_of, is_plan, plan_in
 from gpu_advisor.readers.configs.secrets import Secrets, redacted
 from gpu_advisor.readers.configs.source import PASTED, Source
@@ -27,7 +28,7 @@ from gpu_advisor.rules.launch import Build, Launch, Word
 from gpu_advisor.rules.model import Model
 from gpu_advisor.rules.workload import Workload
 from gpu_advisor.validation.machines import Machines
-from gpu_advisor.validation.models import Models, unread, with_model_settled
+from gpu_advisor.validation.models import Models, refused_config, unread, with_model_settled
 from gpu_advisor.validation.outcome import Checked, Validation
 from gpu_advisor.validation.request import Request
 
@@ -52,10 +53,13 @@ class Validator:
         self._assessed: dict[tuple[Word, ...], tuple[object, Assessment]] = {}
 
     def check(self, source: Source) -> Validation:
-        if is_plan(source := as_meant(source)):
+        if is_plan(source := excerpt(source)):
             return self.check_plan(plan_in(source), source)
         with _without_secrets(Secrets(source)):
             config = read_config(source, self._request.build.version)
+        if config.unread and not config.servers:
+            message = f"{source.name} starts no server itself, and runs {config.unread[0]}, which is not here"
+            raise NoServerError(Secrets(source).scrubbed(f"{message}: validate that script, or this file beside it"))
         if not config.servers:
             programs = ", ".join(dict.fromkeys(listing.programs[0] for listing in ENGINES.values()))
             raise NoServerError(f"{source.name} starts no server: a command must start with one of {programs}")
@@ -109,6 +113,7 @@ class Validator:
         if isinstance(one.model, Model):
             profile, assessment, cards = group.start(server.name, one.model, machine, launch, workload)
             findings = assessment.keyed(plan.deployment if plan else None).findings
+            findings = (*findings, *refused_config(one.model, launch))
             return Checked(server, launch, workload, profile, findings, one.model, assessment, cards, machine=machine)
         found = group.start_unsized(server.name, self._models.stand_ins(launch.engine), machine, launch, workload)
         findings = (server.hidden,) if server.hidden else (unread(one.model, server, one.launch), *found)

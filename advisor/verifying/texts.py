@@ -31,7 +31,7 @@ def filler(characters: int, seed: int) -> str:
 
 def read_text(path: Path) -> str:
     try:
-        with path.open(encoding="utf-8") as file:
+        with path.open(encoding="utf-8-sig") as file:
             return file.read(_LARGEST_FILE)
     except (OSError, ValueError) as error:
         raise AdvisorError(f"cannot read {path} as UTF-8 text: {getattr(error, 'strerror', None) or error}") from error

@@ -50,7 +50,7 @@ def render_file(path: Path, **values: object) -> str:
     options = {
         name: getattr(ours, name) for name in ("undefined", "trim_blocks", "lstrip_blocks", "keep_trailing_newline")
     }
-    loader = jinja2.ChoiceLoader([jinja2.FileSystemLoader(path.parent), ours.loader])
+    loader = jinja2.ChoiceLoader([jinja2.FileSystemLoader(path.parent, "utf-8-sig"), ours.loader])
     environment = jinja2.sandbox.ImmutableSandboxedEnvironment(loader=loader, **options)
     environment.filters |= ours.filters
     if not path.is_file():

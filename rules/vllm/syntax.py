@@ -2,6 +2,7 @@
 
 from pathlib import Path
 
+from gpu_advisor.rules.launch import Launch
 from gpu_advisor.rules.paged.arguments import Arguments
 from gpu_advisor.rules.paged.flags import Syntax
 from gpu_advisor.rules.proposals import flag, remedy
@@ -10,6 +11,11 @@ from gpu_advisor.rules.proposals import flag, remedy
 def _takes_model(arguments: Arguments, first: bool) -> bool:
     """The module's parser has the positional too, though nothing reads it."""
     return arguments.serves or arguments.version.since("0.10")
+
+
+def _is_the_images(launch: Launch) -> bool:
+    """An image of such a release starts the api_server module, whatever `latest` starts now."""
+    return bool(launch.enclosure and launch.enclosure.is_container and not launch.argv[0].span)
 
 
 def _peculiarities(arguments: Arguments) -> None:
@@ -22,7 +28,7 @@ def _peculiarities(arguments: Arguments) -> None:
     if named and named.spelling == "--model" and not named.path and arguments.is_own(named):
         if positional:
             arguments.fault("the model is named twice", "remove --model", named.span, remedy(flag("--model", None)))
-        elif "--model" in own and not arguments.version.since("0.11.1"):
+        elif "--model" in own and not arguments.version.since("0.11.1") and not _is_the_images(arguments.launch):
             message = f"`vllm serve` {arguments.version.name} refuses --model"
             arguments.fault(message, "write the model straight after `serve`", named.span)
     elif (alias := arguments.given.get("served-model-name")) and arguments.version.since("0.33"):

@@ -102,3 +102,81 @@ def test_fix_closes_an_address_that_nobody_chose_and_leaves_one_that_was_written
     assert (default.before.verdict, default.verdict) == ("degraded", "ok")
     assert "--host 127.0.0.1" in default.diff
     assert (written.verdict, written.diff) == ("degraded", "")
+
+
+_LLAMA = "llama-server -m a.gguf -c 4096"
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        f"command line: /opt/bin/{_LLAMA}\n",
+        f"It's started with: `{_LLAMA}` and it doesn't load.\n",
+        f"I've tried this\n\n  {_LLAMA}\n\nbut it (still) stops\n",
+        f"+ {_LLAMA}\n",
+        f"me   4242  9.1  2.0 123456 65432 pts/0  Sl+  10:02   0:31 ./{_LLAMA}\n",
+        f"{_LLAMA} --port [port] --alias [NAME]\n",
+    ],
+)
+def test_a_command_is_found_in_the_words_of_a_report(text):
+    (answer,) = report(text, "H100", "qwen3-8b").servers
+    assert (answer.plan.memory.kv_tokens, answer.plan.verdict) == (4096, "ok")
+
+
+def test_services_without_their_heading_are_read_and_refused_only_as_a_file(tmp_path):
+    text = "chat:\n  image: ollama/ollama\n  runtime: nvidia\n"
+    assert problems(report(text, "H100", "qwen3-8b")) == []
+    (path := tmp_path / "compose.yaml").write_text(text)
+    found = api.validate_config(path, machine=api.Machine("H100"), model=api.read_model("qwen3-8b"))
+    assert problems(found) == ["config-refused"]
+
+
+def test_a_script_that_is_not_here_is_named():
+    with pytest.raises(api.AdvisorError, match=r"runs /srv/chat/start\.sh, which is not here"):
+        report("[Service]\nExecStart=/srv/chat/start.sh\n", "H100")
+
+
+@pytest.mark.parametrize(("folder", "verdict"), [("ik_llama.cpp", "uncertain"), ("llama.cpp", "fails")])
+def test_a_forks_build_may_have_flags_of_its_own(folder, verdict):
+    assert verdicts(report(f"~/{folder}/build/bin/{_LLAMA} -fmoe", "H100", "qwen3-8b")) == [verdict]
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        "docker run --gpus all -e CUDA_VISIBLE_DEVICES ollama/ollama",
+        "services:\n  a: {image: ollama/ollama, gpus: all, environment: [CUDA_VISIBLE_DEVICES]}",
+    ],
+)
+def test_a_choice_of_cards_that_is_only_passed_on_leaves_nothing_open(text):
+    assert verdicts(report(text, "2x H100", "qwen3-8b")) == ["ok"]
+
+
+def test_an_old_release_of_the_latest_image_takes_its_model_by_a_flag():
+    source = api.Source("<stdin>", "docker run --gpus all --ipc host vllm/vllm-openai:latest --model Qwen/Qwen3-8B")
+    assert api.validate_config(source, machine=api.Machine("H100"), build=api.Build(version="0.9.2")).verdict == "ok"
+
+
+_QUADLET = """[Container]
+Image=ghcr.io/ggml-org/llama.cpp:server-cuda
+AddDevice=nvidia.com/gpu=1
+Environment="LLAMA_ARG_ALIAS=my chat" LLAMA_ARG_N_GPU_LAYERS=99
+PublishPort=127.0.0.1:8080:8080
+Exec=-m /models/a.gguf \\
+  -c ${CTX}
+[Service]
+Environment=CTX=4096
+"""
+
+
+def test_a_quadlet_is_read_as_its_podman_run():
+    (answer,) = report(_QUADLET, "2x H100", "qwen3-8b").servers
+    assert (answer.plan.verdict, answer.plan.launch.env["LLAMA_ARG_ALIAS"]) == ("ok", "my chat")
+    assert (answer.plan.memory.kv_tokens, len(answer.plan.memory.devices)) == (4096, 1)
+
+
+@pytest.mark.parametrize(("right", "wrong"), [("Exec=", "Exce="), ("AddDevice", "adddevice"), ("CTX=4096", "CTX=4k")])
+def test_a_quadlets_slips_are_fixed_in_place(tmp_path, right, wrong):
+    (path := tmp_path / "chat.container").write_text(_QUADLET.replace(right, wrong))
+    api.write_fix(api.fix(path, machine=api.Machine("2x H100"), model=api.read_model("qwen3-8b")))
+    assert path.read_text() == _QUADLET

@@ -7,6 +7,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from typing import NamedTuple
 
 from gpu_advisor.kernels.errors import AdvisorError
+from gpu_advisor.probes.lookalikes import ANY, plain
 from gpu_advisor.readers.configs.config import Server
 from gpu_advisor.readers.configs.source import Source
 from gpu_advisor.rules.assessment import Finding
@@ -19,11 +20,11 @@ EXPLANATIONS = {
     "It covers its own line, or the next if it stands alone, or a whole server if it stands just above one.\n\n"
     "Source: gpu-advisor's own rule, in docs/validate.md."
 }
-_COMMENT = re.compile(r"[#;][ \t]*gpu-advisor:[ \t]*([^\r\n`]*)")
+_COMMENT = re.compile(r"[#;][ \t]*(?i:gpu-advisor):[ \t]*([^\r\n`]*)")
 _QUOTED = r"""(?<![\w\\])(?:"(?:\\.|[^"\\])*+"|'[^']*+')(?!\w)"""
 """On one line. Beside a letter, a mark is an apostrophe, or belongs to a string that has more lines."""
 _QUOTED_OR_COMMENT = re.compile(f"{_QUOTED}|{_COMMENT.pattern}")
-_PART = re.compile(r"(?:^|(?<=[\s,;]))(?:(ignore)(?:[\s=:]|$)|-{0,2}([\w-]+)[ \t]?=)")
+_PART = re.compile(r"(?:^|(?<=[\s,;]))(?:((?i:ignore))(?:[\s=:]|$)|-{0,2}([\w-]+)[ \t]?=)")
 
 
 class Said(NamedTuple):
@@ -39,11 +40,15 @@ def _comments(source: Source, servers: Sequence[Server]) -> Iterator[re.Match[st
     """In quotes, or in a server's own value, the same words are only text."""
     launches = (server.launch for server in servers)
     words = (
-        word for launch in launches for word in (*launch.argv, *launch.env.values()) if "gpu-advisor:" in word.text
+        word
+        for launch in launches
+        for word in (*launch.argv, *launch.env.values())
+        if "gpu-advisor:" in word.text.lower()
     )
     values = [source.offsets(word.span) for word in words if word.span and word.span.file == source.name]
-    for line in re.finditer(r"^.*gpu-advisor:.*", source.text, re.MULTILINE):
-        for match in _QUOTED_OR_COMMENT.finditer(source.text, *line.span()):
+    text = re.sub(ANY, lambda found: plain(found[0]) or " ", source.text)  # which keeps the offsets
+    for line in re.finditer(r"^.*(?i:gpu-advisor):.*", text, re.MULTILINE):
+        for match in _QUOTED_OR_COMMENT.finditer(text, *line.span()):
             if match[1] is not None and not any(start <= match.start() < end for start, end in values):
                 yield match
 
@@ -92,7 +97,7 @@ class Comments:
         lines = (span.line, self._end_of_command(span.line)) if span and span.file == self._source.name else ()
         found = [said for line in lines for said in self._ignored.get(line, ())]
         found += [said for said in self._ignored.get(first, ()) if said.span.line < first or not lines]
-        matching = {said for said in found if said.text == finding.code}
+        matching = {said for said in found if said.text.lower() == finding.code}
         self._used |= matching
         return bool(matching)
 

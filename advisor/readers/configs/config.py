@@ -81,3 +81,5 @@ class Config:
     servers: tuple[Server, ...]
     findings: tuple[Finding, ...] = ()
     """About the file itself. They count for each of its servers."""
+    unread: tuple[str, ...] = ()
+    """The scripts that it runs, and that are not here."""

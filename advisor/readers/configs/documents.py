@@ -6,6 +6,8 @@ from gpu_advisor.readers.configs import faults
 from gpu_advisor.readers.configs.config import Config, NoServerError
 from gpu_advisor.readers.configs.source import Source
 from gpu_advisor.readers.configs.trees.loader import Document, documents
+from gpu_advisor.readers.configs.trees.node import Node
+from gpu_advisor.readers.configs.trees.strings import json_fault
 
 EXPLANATIONS = faults.EXPLANATIONS
 
@@ -26,12 +28,21 @@ def read(source: Source) -> Config:
     return _of_one(source, first)
 
 
+def _is_service(node: Node) -> bool:
+    """A chart's values have an image too."""
+    return bool(node["image"].text and node.entries.keys() & {"container_name", "deploy", "environment", "runtime"})
+
+
 def _of_one(source: Source, document: Document) -> Config:
     root = document.root
     if root["services"].entries or (root["include"].items and root.entries.keys() <= _COMPOSE_KEYS):
         from gpu_advisor.readers.configs import compose
 
         return compose.read(source, document)
+    if any(_is_service(service) for _, service in root.entries.values()):
+        from gpu_advisor.readers.configs import compose
+
+        return compose.read_services(source, document)
     if any("cmd" in model for _, model in root["models"].entries.values()):
         from gpu_advisor.readers.configs import llama_swap
 
@@ -44,6 +55,8 @@ def _of_one(source: Source, document: Document) -> Config:
 
     if engine := engine_yaml.engine_of(root):
         return engine_yaml.read(source, document, engine)
+    if source.name.lower().endswith(".json") and (cause := json_fault(source)):
+        raise NoServerError(f"{source.name} is not valid JSON: {cause}")
     raise NoServerError(
         f"{source.name} is no Compose file, Kubernetes manifest, or config of llama-swap, vLLM, SGLang or Strata. "
         "For a chart's values, give the output of `helm template`"

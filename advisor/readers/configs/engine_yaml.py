@@ -11,6 +11,7 @@ import yaml
 
 from gpu_advisor.readers.configs import faults
 from gpu_advisor.readers.configs.config import Config, Replacement, Server
+from gpu_advisor.readers.configs.encodings import unreadable
 from gpu_advisor.readers.configs.source import Source
 from gpu_advisor.readers.configs.trees import edits
 from gpu_advisor.readers.configs.trees.loader import Document
@@ -54,14 +55,14 @@ def _syntax(engine: str) -> Syntax:
 
 
 def _flag(engine: str, key: str) -> Flag | None:
-    known, name = flags(_syntax(engine)), key.replace("_", "-")
+    known, name = flags(_syntax(engine)), key.lower().replace("_", "-")
     return known.get(f"--{name}") or known.get(f"--{name.removeprefix('no-')}") or known.get(f"-{name}")
 
 
 def engine_of(root: Node) -> str | None:
     """The one that knows more of the keys, if it knows most of them."""
     keys, counts = list(root.entries), dict[str, int]()
-    for engine in ("sglang", "vllm") if "model-path" in root else ("vllm", "sglang"):
+    for engine in ("sglang", "vllm") if "model-path" in map(str.lower, keys) else ("vllm", "sglang"):
         counts[engine] = sum(bool(_flag(engine, key)) for key in keys)
         if counts[engine] == len(keys):
             break
@@ -83,7 +84,7 @@ def configured(server: Server, document: Document) -> Server:
     """With the file's settings, its findings, and an editor of the file alone."""
     launch, root = server.launch, document.root
     engine = "sglang" if launch.engine == "sglang" else "vllm"
-    findings = duplicates(document, faults.duplicate_key.as_warning)
+    findings = duplicates(document, faults.duplicate_key.as_warning) + unreadable(root.source, engine)
     if root.kind != "map":
         findings.append(faults.config_refused("the config is no map of flags", "write flag: value lines", root.span))
     named = any(not word.text.startswith("-") for word in launch.arguments[:1])  # the command's own model wins

@@ -1,7 +1,9 @@
 """What a format's own tool would refuse or misread."""
 
+import re
 from typing import NamedTuple
 
+from gpu_advisor.readers.configs.text import Text
 from gpu_advisor.rules.assessment import Finding, Severity
 from gpu_advisor.rules.launch import Span
 from gpu_advisor.rules.proposals import remedy, rewritten
@@ -106,6 +108,32 @@ setting_dropped = _fault(
 quotes_kept = _fault(
     "quotes-kept",
     "warning",
-    "No shell takes the quotes off this value, so they become part of it.",
-    "llama.cpp's common/preset.cpp, and the Compose specification's `environment`",
+    "No shell takes the quotes, or the spaces that end its line, off this value, so they become part of it.",
+    "llama.cpp's common/preset.cpp, docker run's --env-file, and the Compose specification's `environment`",
 )
+typographic_character = _fault(
+    "typographic-character",
+    "error",
+    "A word processor or a web page has replaced a dash, a quote or a space, or added a character that cannot be seen."
+    "\n\nIt looks alike, but no shell, parser or server takes it for the plain one. After an error the rest is checked "
+    "as if it were plain, and after a warning as it will run.",
+    "the bash manual, Quoting and Definitions (blank); YAML 1.2, chapter 5",
+)
+letter_case = _fault(
+    "letter-case",
+    "error",
+    "A key, a section, a variable or a command is known only in another letter case.\n\nCompose and kubectl refuse "
+    "the file, and a shell finds no such command. systemd, llama-swap and the engines pass over the setting.",
+    "the Compose specification's schema, Kubernetes' field validation, and systemd.syntax(7)",
+)
+
+
+def kept_as_written(name: str, value: Text) -> list[Finding]:
+    """For a variable whose value nothing unquotes or trims."""
+    if re.fullmatch(r"\"[^\"]*\"|'[^']*'", value.chars):
+        message, places = f"the quotes become part of {name}", [value[:1].span, value[-1:].span]
+    elif len(trimmed := value.chars.rstrip(" \t")) < len(value.chars):
+        message, places = f"the spaces at the line's end become part of {name}", [value[len(trimmed) :].span]
+    else:
+        return []
+    return [quotes_kept(message, "remove them", value.span, *((span, "") for span in places if span))]

@@ -8,6 +8,7 @@ from pathlib import Path
 from gpu_advisor.kernels.errors import AdvisorError
 from gpu_advisor.plan import Plan
 from gpu_advisor.probes import store
+from gpu_advisor.probes.lookalikes import plain
 from gpu_advisor.readers.configs.config import Config, Server
 from gpu_advisor.readers.configs.source import Source
 from gpu_advisor.rules.engines import ENGINES
@@ -17,7 +18,11 @@ _REMEDY = "make it again with `gpu-advisor recommend --out`"
 
 
 def is_plan(source: Source) -> bool:
-    return bool(re.match(r"\s*\{", source.text)) and all(f'"{key}"' in source.text for key in ("schema", "verdict"))
+    """Even one that is no longer JSON, so that the message can say why."""
+    text = plain(source.text[:400])
+    return bool(re.match(r"\s*(//.*\s*)*\{", text)) and all(
+        re.search(rf"{key}[\"\u201d]", source.text) for key in ("schema", "verdict")
+    )
 
 
 def plan_in(source: Source) -> Plan:

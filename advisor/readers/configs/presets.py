@@ -10,6 +10,7 @@ from typing import NamedTuple
 from gpu_advisor.kernels.errors import AdvisorError
 from gpu_advisor.readers.configs import faults
 from gpu_advisor.readers.configs.config import Config, NoServerError, Replacement, Server
+from gpu_advisor.readers.configs.encodings import unreadable
 from gpu_advisor.readers.configs.lines import line_after, whole_line
 from gpu_advisor.readers.configs.source import Source
 from gpu_advisor.rules.assessment import Finding
@@ -54,7 +55,9 @@ class Section:
 
 def read(source: Source) -> Config:
     keys = [line["key"] for line in itertools.islice(_LINE.finditer(source.text), _MOST_LINES) if line["key"]]
-    if 2 * sum(bool(_flag(key.replace("_", "-")) or key in _OWN_KEYS) for key in keys) <= len(keys) - bool(keys):
+    if 2 * sum(bool(_flag(key) or _respelt(key) in _OWN_KEYS or _flag(_respelt(key))) for key in keys) <= len(
+        keys
+    ) - bool(keys):
         raise NoServerError(f"{source.name} holds no presets of llama-server: give a file that starts a server")
     config = presets(source, None)
     return replace(config, servers=tuple(map(_as_command, config.servers)))
@@ -68,7 +71,7 @@ def _as_command(server: Server) -> Server:
 
 def presets(source: Source, build: str | None) -> Config:
     """Each server has its settings as `configured`. Those that load at start-up are a group."""
-    findings: list[Finding] = []
+    findings = unreadable(source, "llama-server", marked="which llama-server cannot parse", is_fatal=True)
     sections = _sections(source, findings)
     shared = sections.pop("*", Section("*", 0, 0))
     loose = sections.pop("", Section("", 0, 0))
@@ -127,12 +130,16 @@ def _misread(source: Source, setting: Setting, section: Section) -> Iterator[Fin
     if earlier := section.settings.get(key):
         message, removal = f"{key} is set again below, so this line does nothing", _removal(source, earlier)
         yield faults.duplicate_key.as_warning(message, "remove one of the two", earlier.key_span, removal)
-    if "_" in key and not _flag(key) and _flag(dashed := key.replace("_", "-")):
-        message = "a preset's keys have dashes, not underscores"
-        yield faults.config_refused(message, f"write {dashed}", setting.key_span, (setting.key_span, dashed))
+    if not _flag(key) and key not in _OWN_KEYS and (_flag(meant := _respelt(key)) or meant in _OWN_KEYS):
+        message = "a preset's keys have " + ("dashes, not underscores" if "_" in key else "small letters")
+        yield faults.config_refused(message, f"write {meant}", setting.key_span, (setting.key_span, meant))
     if re.fullmatch(r"\"[^\"]*\"|'[^']*'", value):
         message = f"the quotes become part of the value of {key}"
         yield faults.quotes_kept(message, "remove them", setting.value_span, (setting.value_span, value[1:-1]))
+
+
+def _respelt(key: str) -> str:
+    return key.lower().replace("_", "-")
 
 
 def _flag(key: str) -> tuple[str, Flag] | None:

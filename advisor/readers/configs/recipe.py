@@ -11,6 +11,7 @@ from gpu_advisor.readers.configs import faults, shell, slips
 from gpu_advisor.readers.configs.config import Config, Replacement, Server
 from gpu_advisor.readers.configs.lines import line_after, whole_line
 from gpu_advisor.readers.configs.processes.process import assigned
+from gpu_advisor.readers.configs.shell.scripts import encoding_faults
 from gpu_advisor.readers.configs.source import Source
 from gpu_advisor.readers.configs.text import Text
 from gpu_advisor.rules.assessment import Finding
@@ -53,7 +54,7 @@ _USUAL_SHARE = "0.9"
 
 
 def read(source: Source) -> Config:
-    return Config((Recipe(source, _values_of(source, {}), {}).server(),))
+    return Config((Recipe(source, _values_of(source, {}), {}).server(),), tuple(encoding_faults(source)))
 
 
 def launched(words: Sequence[Text], env: Mapping[str, Text], source: Source, script: Path | None) -> Server:

@@ -34,11 +34,6 @@ A comment, an empty line or a missing backslash ends it, even a comment that end
 starts without the flags that follow, and is checked so. If its model is among them, it is checked with them.
 
 {_BASH}Comments and Escape Character; systemd.syntax(7).""",
-    "typographic-character": f"""A word processor or a web page has replaced a dash, a quote or a space.
-
-It looks alike, but neither the shell nor the server takes it for one. The rest is checked as if it were plain.
-
-{_BASH}Quoting and Definitions (blank).""",
     "missing-quotes": f"""A value holds characters that are syntax unless they are quoted.
 
 Brackets and bars in a pattern are a syntax error. JSON loses its double quotes, and is cut at its commas and spaces.

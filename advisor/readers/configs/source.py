@@ -17,7 +17,6 @@ from gpu_advisor.rules.launch import Span
 
 PASTED = "<command>"
 MAX_BYTES = 10_000_000
-_FENCE = re.compile(r"\s*+(`{3,}+|~{3,}+)[^`\n]*\n")
 _MARKS = {codecs.BOM_UTF8: "utf-8", codecs.BOM_UTF16_LE: "utf-16-le", codecs.BOM_UTF16_BE: "utf-16-be"}
 
 
@@ -76,13 +75,6 @@ class Source:
     def encoded(self, text: str) -> bytes:
         """A new text, saved as this one was."""
         return self.mark + text.encode(self.encoding)
-
-    def unfenced(self) -> "Source":
-        """Without the Markdown fence that it was copied with. Its lines keep their numbers."""
-        if not (opening := _FENCE.match(self.text)):
-            return self
-        body = re.split(rf"(?m)^[ \t]*{opening[1]}", self.text[opening.end() :], maxsplit=1)[0]
-        return replace(self, text="\n" * opening[0].count("\n") + body)
 
     @property
     def folder(self) -> Path:

@@ -17,7 +17,7 @@ _CONTEXT = ("max_position_embeddings", "n_positions", "seq_length", "max_seq_len
 def model_of(config: object, name: str, source: object, *, sized_elsewhere: bool = False) -> Model:
     """`sized_elsewhere`: the files' headers are at hand, so that an unknown quantisation does not matter."""
     if not isinstance(config, Mapping) or not config.keys() & {"model_type", "architectures"}:
-        raise AdvisorError(f"{source} is not a model's config.json: it has no model_type")
+        raise AdvisorError(f"{source} is not a model's config.json: it has no model_type, in small letters")
     outer = Fields(config, source)
     text = outer.section(("text_config", "llm_config")).values
     fields = Fields({**config, **{key: value for key, value in text.items() if value is not None}}, source)

@@ -1,16 +1,15 @@
 """A model's files, wherever they are. Only their starts are ever read."""
 
-import json
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable
 from pathlib import Path
 from typing import TypeVar
 
 from gpu_advisor.kernels.errors import AdvisorError
+from gpu_advisor.probes.store import LARGEST_FILE, parsed_json
 
 LONGEST_HEADER = 100_000_000
 """The safetensors format's own limit."""
-_LARGEST_CONFIG = 16 << 20
 
 Result = TypeVar("Result")
 
@@ -31,8 +30,8 @@ class Files(ABC):
 
     def json(self, name: str) -> object:
         try:
-            return json.loads(self.start(name, _LARGEST_CONFIG))
-        except (ValueError, RecursionError) as error:
+            return parsed_json(self.start(name, LARGEST_FILE + 1))
+        except ValueError as error:
             raise AdvisorError(f"{self}/{name} is not valid JSON: {error}") from None
 
 

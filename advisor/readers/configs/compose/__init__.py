@@ -7,6 +7,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path
 
+from gpu_advisor.kernels.gpu import VISIBILITY_VARIABLES
 from gpu_advisor.readers.configs import faults, slips, unshelled
 from gpu_advisor.readers.configs.compose import resources
 from gpu_advisor.readers.configs.compose.dockerfile import Stage, last_stage
@@ -15,6 +16,7 @@ from gpu_advisor.readers.configs.compose.service import Service
 from gpu_advisor.readers.configs.compose.splitting import RULES
 from gpu_advisor.readers.configs.config import Config, Server
 from gpu_advisor.readers.configs.container import Command, Container, servers_of
+from gpu_advisor.readers.configs.encodings import unreadable
 from gpu_advisor.readers.configs.source import Source
 from gpu_advisor.readers.configs.text import Text
 from gpu_advisor.readers.configs.together import AllOf, OneOf, Sets, grouped, sets_of
@@ -40,6 +42,7 @@ _MOST_INCLUDED = 64
 def read(source: Source, document: Document) -> Config:
     project = _Project(source, document.root, _values(source, [source.folder / ".env"]), _override(source))
     findings = duplicates(document, faults.duplicate_key)
+    findings += unreadable(dotenv, "Compose") if (dotenv := source.include(source.folder / ".env")) else []
     services, containers = list[Service](), list[Container]()
     for part in project.with_included(findings, {source.path.resolve()} if source.path else set()):
         for name, entry in part.entries.items():
@@ -55,6 +58,15 @@ def read(source: Source, document: Document) -> Config:
     if findings and not servers:
         raise refusal(findings[0].span, f"{findings[0].message}: {findings[0].fix}")
     return Config(grouped(servers, _by_profile(profiles, project.values)), tuple(findings))
+
+
+def read_services(source: Source, document: Document) -> Config:
+    """Services that were copied without the line above them."""
+    root = document.root
+    config = read(source, document._replace(root=replace(root, entries={"services": Entry(root, root)})))
+    message, fix = "Compose finds no services in this file", "put them under a line `services:`"
+    refused = [faults.config_refused(message, fix, source.line_span(root.span.line))] if source.path else []
+    return replace(config, findings=(*refused, *config.findings))
 
 
 def _by_profile(profiles: dict[str, list[Sets]], values: Mapping[str, Text]) -> Sets:
@@ -186,7 +198,7 @@ def _built(service: Service, source: Source) -> Stage:
 
 def _misspelt(own: Node) -> Iterator[Finding]:
     for name, (key, _) in own.entries.items():
-        meant = difflib.get_close_matches(name[:40].replace("-", "_"), _KEYS, n=1, cutoff=0.86)
+        meant = difflib.get_close_matches(name[:40].lower().replace("-", "_"), _KEYS, n=1, cutoff=0.86)
         if meant and name not in _KEYS:
             message, fix = f"Compose has no key {name}", f"did you mean {meant[0]}?"
             yield faults.config_refused(message, fix, key.span, *[(key.span, meant[0])] * (meant[0] not in own))
@@ -206,31 +218,27 @@ def _environment(service: Service, source: Source) -> dict[str, Variable]:
     for node in service.items("env_file"):
         path = service.text(node["path"] or node)
         if file := source.include(node.source.folder / path.chars) if path.known else None:
+            service.findings += unreadable(file, "Compose")
             found |= {name: variables.on_line(line, value) for name, value, line in assignments(file, service.values)}
         else:
             service.findings.append(slips.not_read(path, harmless=node["required"].text == "false"))
     for parent in service.each("environment"):
         service.findings += not_strings(parent.items, "Compose")
         listed = dict(variables.assigned(parent, service.text))
-        service.findings += _quoted(listed)
+        service.findings += [
+            one for name, own in listed.items() if own for one in faults.kept_as_written(name, own.value)
+        ]
         found |= listed
         for name, (_, node) in parent.entries.items():
             found[name] = variables.held(parent, node, node, service.text(node)) if node else None
         places |= {service.text(node).chars: node.traced for node in parent.items}
         places |= {name: key.traced for name, (key, _) in parent.entries.items()}
-    # A name alone passes on the value that Compose itself has.
+    # A name alone passes on the value that Compose itself has. As for a script, it is taken to choose no cards.
     return {
         name: own or Variable(service.values.get(name) or Text.unknown(f"${name}", places[name]))
         for name, own in found.items()
+        if own or name in service.values or name not in VISIBILITY_VARIABLES
     }
-
-
-def _quoted(listed: Mapping[str, Variable | None]) -> Iterator[Finding]:
-    for name, variable in listed.items():
-        if variable and re.fullmatch(r"\"[^\"]*\"|'[^']*'", variable.value.chars):
-            quotes = (variable.value[:1].span, variable.value[-1:].span)
-            message, rewrites = f"the quotes become part of {name}", [(span, "") for span in quotes if span]
-            yield faults.quotes_kept(message, "remove them", variable.value.span, *rewrites)
 
 
 def _with_variable(service: Service, name: str, value: str) -> edits.Edit:

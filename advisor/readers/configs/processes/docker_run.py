@@ -7,8 +7,10 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Literal, TypeVar
 
-from gpu_advisor.readers.configs import docker_units, images, slips
+from gpu_advisor.kernels.gpu import VISIBILITY_VARIABLES
+from gpu_advisor.readers.configs import docker_units, faults, images, slips
 from gpu_advisor.readers.configs.config import Mount
+from gpu_advisor.readers.configs.encodings import unreadable
 from gpu_advisor.readers.configs.processes.editor import Place, filled
 from gpu_advisor.readers.configs.processes.options import Option, options_of
 from gpu_advisor.readers.configs.processes.process import Barrier, Limit, Process, Slot, assigned, place_of
@@ -181,6 +183,8 @@ class _Run:
                 yield setting
             elif line.chars in self.outer.env:
                 yield line.chars, self.outer.env[line.chars]
+            elif line.chars in VISIBILITY_VARIABLES:
+                continue  # as for a server outside a container, whoever runs the file is taken to choose no cards
             elif line.chars.isidentifier() and self.outer.inherits and line.chars not in self.outer.unexported:
                 yield line.chars, Text.unknown(f"${line.chars}", line, optional=True)
 
@@ -190,8 +194,12 @@ class _Run:
         if not (file := here and self.source.include(here)):
             self.findings.append(slips.not_read(path))
             return
+        self.findings += unreadable(file, "Docker")
         for line, _ in zip(re.finditer(r"^[ \t]*([^#\s][^\r\n]*)", file.text, re.MULTILINE), range(1000), strict=False):
-            yield Text.at(file, *line.span(1))
+            text = Text.at(file, *line.span(1))
+            if setting := assigned(text):
+                self.findings += faults.kept_as_written(*setting)
+            yield text
 
     def _mounts(self) -> Iterator[Mount]:
         pairs = []

@@ -20,6 +20,7 @@ _COMMAND_START = re.compile(r"(?:(?<![^\n;&])|\bthen |\bdo |\belse )[ \t]*\Z")
 def lost_variables(process: Process, launch: Launch, is_read: Callable[[str], bool]) -> Iterator[Finding]:
     """One that the script reads itself is taken to be the script's own, unless it picks the cards."""
     prefixes = (*engine_named(launch.engine).variables, *_LIBRARIES)
+    yield from _miscased(process, prefixes, is_read)
     outside = [held for barrier in process.barriers for held in (barrier.exported, barrier.unexported)]
     values = {name: value for held in (*outside, process.unexported) for name, value in held.items()}
     for name, value in values.items():
@@ -39,6 +40,17 @@ def lost_variables(process: Process, launch: Launch, is_read: Callable[[str], bo
         else:
             message = f"{name} is not exported, so the server never sees it"
             yield _warning("variable-not-exported", place, message, "put `export` before it", edits)
+
+
+def _miscased(process: Process, prefixes: tuple[str, ...], is_read: Callable[[str], bool]) -> Iterator[Finding]:
+    for name, value in process.env.items():
+        meant = name.upper()
+        is_the_servers = meant.endswith("_VISIBLE_DEVICES") or meant.startswith(prefixes)
+        if is_the_servers and meant not in process.env and not is_read(name):
+            place = value.assignment[: len(name)] if value.assignment else value
+            edits = [(place.verbatim(), meant)] * (place.chars == name)
+            message = f"the server reads {meant}, and not {name}"
+            yield slips.slip("letter-case", "warning", place, message, "write the name in capitals", *edits)
 
 
 def _exporting(assignment: Text) -> list[Replacement]:

@@ -12,6 +12,8 @@ from gpu_advisor.rules.launch import Launch
 
 _NAMES = dict.fromkeys(program.split()[0] for listing in ENGINES.values() for program in listing.programs)
 _ONLY_PRINTS = {"-h", "--help", "--usage", "--version", "--list-devices", "--cache-list", "--completion-bash"}
+_FORKS = re.compile(r"(?<![a-z])(ik[_-]?llama|beellama|buun|turboquant)[^/\\]*[/\\]", re.IGNORECASE)
+"""Of llama.cpp. They have its programs, with flags and cache types of their own."""
 _LLAMA_FLAGS = {"-ngl", "--n-gpu-layers", "--gpu-layers", "--ctx-size"}
 
 
@@ -21,6 +23,11 @@ def may_be(word: Text, name: str) -> bool:
         return last == name
     written = " ".join(run.expression + " " + run.hint for run in word.runs).lower().replace("_", "-")
     return bool(re.search(rf"(?<![a-z]){re.escape(name)}(?![a-z])", written))
+
+
+def is_a_forks(program: Text) -> bool:
+    """By the folder that it was built in."""
+    return bool(_FORKS.search(program.shown[-400:]))
 
 
 def started_by(words: Sequence[Text]) -> tuple[Text, ...] | None:

@@ -4,15 +4,14 @@ import re
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
 
+from gpu_advisor.probes.lookalikes import DASHES, HYPHENS, INVISIBLE, SPACES, named
 from gpu_advisor.readers.configs import slips
 from gpu_advisor.readers.configs.processes.process import Process
 from gpu_advisor.readers.configs.text import Text
 from gpu_advisor.rules.assessment import Finding
 
-_HYPHENS, _DASHES = "\u2010\u2011\u2212", "\u2012\u2013\u2014\u2015"
-_SPACES, _INVISIBLE = "\u00a0\u2002-\u200a\u202f\u3000", "\u200b\u2060\ufeff"
 _QUOTES = {"\u201c": "\u201d", "\u201d": "\u201d", "\u201e": "\u201c", "\u2018": "\u2019", "\u2019": "\u2019"}
-_FLAG = re.compile(rf"[-{_HYPHENS}{_DASHES}]{{1,2}}(?=[A-Za-z])([\w.{_HYPHENS}{_DASHES}-]*)(?==|\Z)")
+_FLAG = re.compile(rf"[-{HYPHENS}{DASHES}]{{1,2}}(?=[A-Za-z])([\w.{HYPHENS}{DASHES}-]*)(?==|\Z)")
 _OPENING = re.compile(rf"(?:-[\w.-]+=)?([{''.join(_QUOTES)}])")
 _MOST_QUOTED = 32
 _SHORT_NAMES = re.compile(r"(?!rm|ipc|env|fit|net|rpc)[a-z]{1,3}|ngld|ct[kv]d|nkvo|n?cmoe|cram|devd|fit[tc]", re.I)
@@ -33,11 +32,11 @@ def _slip(place: Text, what: str, fix: str, *edits: tuple[Text, str]) -> Finding
 
 def _spaces(words: Sequence[Text], found: list[Finding]) -> Iterator[Text]:
     for word in words:
-        in_a_sentence = " " in word.chars or not re.search(rf"^-|(^|\W)[-{_DASHES}]|^\W|\W$", word.chars)
+        in_a_sentence = " " in word.chars or not re.search(rf"^-|(^|\W)[-{DASHES}]|^\W|\W$", word.chars)
         position = 0
-        for gap in () if in_a_sentence else re.finditer(rf"[{_SPACES}{_INVISIBLE}]+", word.chars):
-            place, plain = word[gap.start() : gap.end()], " " * bool(re.search(f"[{_SPACES}]", gap[0]))
-            message = f"this is U+{ord(gap[0][0]):04X}, which does not part words"
+        for gap in () if in_a_sentence else re.finditer(rf"[{SPACES}{INVISIBLE}]+", word.chars):
+            place, plain = word[gap.start() : gap.end()], " " * bool(re.search(f"[{SPACES}]", gap[0]))
+            message = f"this is {named(gap[0][0])}, which does not part words"
             found.append(_slip(place, message, "type a plain space", *_retyped([place], plain)))
             yield from [word[position : gap.start()]] * (gap.start() > position)
             position = gap.end()
@@ -73,10 +72,10 @@ def _retyped(marks: Sequence[Text], plain: str) -> list[tuple[Text, str]]:
 
 
 def _dashes(word: Text, found: list[Finding]) -> Text:
-    if not (flag := _FLAG.match(word.chars)) or flag[0].isascii() or not re.search(f"[{_HYPHENS}{_DASHES}]", flag[0]):
+    if not (flag := _FLAG.match(word.chars)) or flag[0].isascii() or not re.search(f"[{HYPHENS}{DASHES}]", flag[0]):
         return word
-    lead, name = flag[0][: flag.start(1)], re.sub(f"[{_HYPHENS}{_DASHES}]", "-", flag[1])
-    single = len(lead) == 1 and (lead not in _DASHES or _SHORT_NAMES.fullmatch(name))
+    lead, name = flag[0][: flag.start(1)], re.sub(f"[{HYPHENS}{DASHES}]", "-", flag[1])
+    single = len(lead) == 1 and (lead not in DASHES or _SHORT_NAMES.fullmatch(name))
     plain, place = f"{'-' if single else '--'}{name}", word[: flag.end()]
     message = f"{flag[0]} has a typographic dash, so it is no flag"
     found.append(_slip(place, message, f"type {plain}", (place.verbatim(), plain)))

@@ -4,6 +4,7 @@ import contextlib
 import os
 import re
 from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import replace
 from pathlib import Path
 
 from gpu_advisor.kernels.errors import AdvisorError
@@ -15,7 +16,7 @@ from gpu_advisor.readers.configs.shell.budget import Budget, TooMuchWork
 from gpu_advisor.readers.configs.shell.expansion import Outside
 from gpu_advisor.readers.configs.shell.interpreter import Shell
 from gpu_advisor.readers.configs.shell.reading import Reading
-from gpu_advisor.readers.configs.shell.scripts import without_returns
+from gpu_advisor.readers.configs.shell.scripts import encoding_faults, without_returns
 from gpu_advisor.readers.configs.shell.syntax import Block
 from gpu_advisor.readers.configs.source import Source
 from gpu_advisor.readers.configs.text import Run, Text
@@ -30,8 +31,9 @@ def read(source: Source) -> Config:
     budget.admit(source.text)
     if re.match(r"#!(?!.*sh\b)", source.text):
         return Config(())
-    if source.text.startswith("#!") or source.name.endswith((".sh", ".bash")):
-        return _script(Text.at(source), source, budget)
+    if source.text.startswith("#!") or source.name.lower().endswith((".sh", ".bash")):
+        config = _script(Text.at(source), source, budget)
+        return replace(config, findings=(*encoding_faults(source), *config.findings))
     text = without_returns(Text.at(source), Reading(source, budget))
     budget.spend(len(re.findall(r"[\\%<\n]", source.text)))
     errors = []

@@ -7,6 +7,7 @@ import shlex
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import replace
 
+from gpu_advisor.probes import lookalikes
 from gpu_advisor.readers.configs import slips
 from gpu_advisor.readers.configs.processes.options import options_of
 from gpu_advisor.readers.configs.processes.process import SHELLS, Process, Slot
@@ -18,7 +19,7 @@ from gpu_advisor.readers.configs.shell.conditions import Condition, Operand
 from gpu_advisor.readers.configs.shell.expansion import Expander
 from gpu_advisor.readers.configs.shell.flow import Flow
 from gpu_advisor.readers.configs.shell.reading import Reading
-from gpu_advisor.readers.configs.shell.scripts import may_start_a_server, script_at, with_unix_lines
+from gpu_advisor.readers.configs.shell.scripts import encoding_faults, may_start_a_server, script_at, with_unix_lines
 from gpu_advisor.readers.configs.shell.state import ARGUMENTS, OUTPUT, State, Variable, array
 from gpu_advisor.readers.configs.shell.tokens import Token
 from gpu_advisor.readers.configs.shell.words import Unparsable
@@ -32,7 +33,7 @@ _WORTH_FOLLOWING = re.compile(
     r"\b(pwd|dirname|basename|realpath|readlink|run|create|nohup)\b|\$\{?\w+\[@\]|[^&>]&[^&>]"
 )
 """A substitution that may give a path, or start a server."""
-_SUSPECT = re.compile("[\u00a0\u2000-\u2060\u2212\u3000\ufeff]")
+_SUSPECT = re.compile(lookalikes.ANY)
 """Each may make a finding."""
 _MOST_RECURSION = 3
 
@@ -63,6 +64,8 @@ class Shell(Flow):
         if path in self.reading.open_files:
             return
         self.reading.open_files.add(path)
+        if (file := script.runs[0].source) and file is not self.reading.source and file.text == script.chars:
+            self.reading.findings += encoding_faults(file)
         self.state.variables.setdefault("0", Variable({"0": Text.plain(path)}))
         with self._covered({"BASH_SOURCE": array([Text.plain(path)])}), self.returning():
             self.run(self.reading.parse(with_unix_lines(script, self.reading)))
@@ -267,6 +270,7 @@ class Shell(Flow):
                 inner.state.variables[ARGUMENTS] = array(words[1:])
                 inner.run_file(*file)
             else:
+                self.reading.unread += [] if file else [words[0].shown]
                 self.reading.note(process)
                 return
         last = self.reading.started[-1] if self.reading.started else None

@@ -16,6 +16,14 @@ _WINDOWS = re.compile(
     r"(?<![\w'])[A-Za-z]:\\[^\"'\n]{0,200}?(\.gguf|\.exe|:/|>)|(?<!\S)\.\.?\\\w|\w\\[\w.-]+\.exe\b| [\^`]\n|^@echo off",
     re.I | re.M,
 )
+_PLACEHOLDER = re.compile(r"(?<=[\s=/])<[\w./-](?:[\w./ -]{0,60}[\w./-])?>|(?<=\w[ =])\[[A-Za-z][\w-]{1,30}\](?!\S)")
+_COMMAND = re.compile(
+    r"(?:^\++ |^>?|:[ \t]+|[0-9]:[0-9]{2} )[ \t]*+`?(?P<command>(?:\w+=\S*+ +)*+[^\s`]{0,200}?"
+    r"(?:llama-(?:server|cli|bench)|vllm serve|sglang serve|python[0-9.]* -m (?:vllm|sglang)\S*+|docker run)(?:\.exe)?"
+    r" (?:[\\^]\n|[^`\n])*+)",
+    re.MULTILINE,
+)
+"""In prose, after a label, in a shell's trace or in the output of ps."""
 _TRANSLATIONS = (
     (r"^[ \t]*(?:@?rem\b|::|@?echo\b|title\b|pause\b|[gs]etlocal\b|chcp\b).*", ""),
     (r"^[ \t]*(?:& |call |start (?:\"[^\"\n]*\" )?(?:/\w+ )*)", ""),
@@ -46,12 +54,15 @@ def readings(text: Text) -> Iterator[Text]:
     if not re.search(r"<<-? ?[\"']?[A-Z]", text.chars):  # a here-document may hold anything
         text = text.substituted(_LOG, _to(""))
     text = text.substituted(r"(?<=[\\^`]\n)>>? ?", _to(""))
-    text = text.substituted(r"(?<=[\s=/])<[\w./-](?:[\w./ -]{0,60}[\w./-])?>", lambda gap, at: Text.unknown(gap[0], at))
+    text = text.substituted(_PLACEHOLDER, lambda gap, at: Text.unknown(gap[0], at))
     if re.match(TRANSCRIPT, text.chars):
         yield _for_posix(_without_output(text))
     yield _for_posix(text)
-    if root := re.search(r"(?m)^# +(?!gpu-advisor:)(?=\S)", text.chars):
+    if root := re.search(r"(?m)^# +(?!(?i:gpu-advisor):)(?=\S)", text.chars):
         yield _for_posix(Text.joined([text[: root.start()], _without_output(text[root.end() :])]))
+    commands = [text[slice(*found.span("command"))] for found in _COMMAND.finditer(text.chars)]
+    if commands and "<<" not in text.chars:
+        yield _for_posix(Text.joined(part for command in commands for part in (command, Text.plain("\n"))))
 
 
 def _without_output(text: Text) -> Text:

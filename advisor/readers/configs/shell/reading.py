@@ -13,6 +13,7 @@ from gpu_advisor.readers.configs.config import Config, Server
 from gpu_advisor.readers.configs.processes.editor import CommandEditor
 from gpu_advisor.readers.configs.processes.lost_variables import lost_variables
 from gpu_advisor.readers.configs.processes.process import Process
+from gpu_advisor.readers.configs.processes.programs import is_a_forks
 from gpu_advisor.readers.configs.shell.budget import Budget
 from gpu_advisor.readers.configs.shell.expansion import Outside
 from gpu_advisor.readers.configs.shell.syntax import Block, parse
@@ -20,7 +21,8 @@ from gpu_advisor.readers.configs.source import Source
 from gpu_advisor.readers.configs.text import Run, Text
 from gpu_advisor.rules.assessment import Finding
 from gpu_advisor.rules.engines import engine_named, engine_running, program_of
-from gpu_advisor.rules.launch import Launch, Span, Step, Word
+from gpu_advisor.rules.launch import Build, Launch, Span, Step, Word
+from gpu_advisor.rules.versions import UNLISTED
 
 MOST_SERVERS = 64
 _RECIPE_STEPS = 1000
@@ -55,6 +57,7 @@ class Reading:
     of_words: list[Finding] = field(default_factory=list)
     """About an array's words. They count for the servers that get those."""
     steps: list[Step] = field(default_factory=list)
+    unread: list[str] = field(default_factory=list)
     ollama_model: str | None = None
     ollama_options: dict[str, Word] = field(default_factory=dict)
     links: dict[str, str] = field(default_factory=dict)
@@ -74,7 +77,13 @@ class Reading:
         self.budget.spend(len(process.words) + len(process.env))
         words, env = tuple(word.word for word in process.words), {name: v.word for name, v in process.env.items()}
         engine = engine_running([word.text for word in words], list(env))
-        launch = Launch(engine, words, env, process.build, enclosure=process.enclosure)
+        launch = Launch(
+            engine,
+            words,
+            env,
+            Build(version=UNLISTED) if is_a_forks(process.words[0]) else process.build,
+            enclosure=process.enclosure,
+        )
         if not any(one.launch == launch for one in self.started):  # as a loop that restarts it does
             self.started.append(Started(process, launch, group, lines))
         if len(self.started) > MOST_SERVERS:
@@ -166,4 +175,4 @@ class Reading:
                 editor=CommandEditor(self.source, process, launch, alone=len(started) == 1),
             )
             servers.append(server)
-        return Config((*servers, *self.recipes), tuple(dict.fromkeys(self.findings)))
+        return Config((*servers, *self.recipes), tuple(dict.fromkeys(self.findings)), tuple(self.unread))

@@ -4,10 +4,13 @@ import os
 import re
 
 from gpu_advisor.readers.configs import slips
+from gpu_advisor.readers.configs.encodings import unreadable
 from gpu_advisor.readers.configs.processes.process import Process
 from gpu_advisor.readers.configs.shell.budget import MAX_CHARACTERS
 from gpu_advisor.readers.configs.shell.reading import Reading
+from gpu_advisor.readers.configs.source import Source
 from gpu_advisor.readers.configs.text import Text
+from gpu_advisor.rules.assessment import Finding
 
 _STARTS = re.compile(
     r"^[^#\n]*?(llama\w{0,8}[-_ ](serve|cli|bench|completion|bin)|(vllm|sglang|ollama)\S{0,12} +(serve|run)"
@@ -30,6 +33,12 @@ def script_at(path: Text, process: Process, reading: Reading) -> tuple[Text, str
     if not (inside and here and (file := reading.source.include(here))):
         return None
     return Text.at(file), inside if process.contained else os.path.normpath(here.absolute())
+
+
+def encoding_faults(script: Source) -> list[Finding]:
+    hides = "which hides the #! line, so only a shell can start this, and not systemd or Docker"
+    marked = hides if script.text.startswith("#!") else "so the shell takes its first line for an unknown command"
+    return unreadable(script, "a shell", marked=marked)
 
 
 def without_returns(script: Text, reading: Reading) -> Text:

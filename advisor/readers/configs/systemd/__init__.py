@@ -11,7 +11,8 @@ from gpu_advisor.readers.configs.processes.process import Limit, Process, Slot, 
 from gpu_advisor.readers.configs.processes.programs import loses_a_model, started_by
 from gpu_advisor.readers.configs.shell.budget import Budget
 from gpu_advisor.readers.configs.source import Source
-from gpu_advisor.readers.configs.systemd.commands import commands_of
+from gpu_advisor.readers.configs.systemd import quadlet
+from gpu_advisor.readers.configs.systemd.commands import commands_of, expanded
 from gpu_advisor.readers.configs.systemd.syntax import Entry, quoted
 from gpu_advisor.readers.configs.systemd.unit import Unit
 from gpu_advisor.readers.configs.text import UNKNOWN, Text
@@ -96,7 +97,8 @@ def _lost_lines(start: Entry, unit: Unit) -> tuple[Text, list[Finding]]:
 
 def _config(unit: Unit, starts: Sequence[Entry], found: Sequence[Finding]) -> Config:
     source = unit.source
-    commands = [words for entry in starts for words in commands_of(entry.value, unit)] or _implied(unit)
+    commands = [words for entry in starts for words in commands_of(entry.value, unit)]
+    commands = commands or _of_quadlet(unit) or _implied(unit)
     service = _service(unit, starts)
     _check_service(unit, starts, commands)
     findings = tuple(dict.fromkeys((*unit.findings, *found)))
@@ -106,6 +108,13 @@ def _config(unit: Unit, starts: Sequence[Entry], found: Sequence[Finding]) -> Co
     processes = [replace(service, words=words) for words in (*kept, *besides)]
     config = shell.started(processes, source, range(1, source.line_count + 1))
     return replace(config, findings=(*findings, *config.findings))
+
+
+def _of_quadlet(unit: Unit) -> list[tuple[Text, ...]]:
+    words = quadlet.command_of(unit)
+    return [
+        tuple(part for word in words for part in (expanded(unit.specified(word), unit) if word.written else [word]))
+    ] * bool(words)
 
 
 def _implied(unit: Unit) -> list[tuple[Text, ...]]:

@@ -41,7 +41,7 @@ def commands_of(value: Text, unit: Unit) -> Iterator[tuple[Text, ...]]:
             program, *arguments = command
             _check_program(program, unit)
             if ":" not in prefixes:
-                arguments = [expanded for argument in arguments for expanded in _expanded(argument, unit)]
+                arguments = [part for argument in arguments for part in expanded(argument, unit)]
             yield program, *arguments["@" in prefixes :]
             command = []
 
@@ -115,7 +115,7 @@ def _check_program(program: Text, unit: Unit) -> None:
         unit.refuses(program, "the program's path is not absolute", "write it from /, whatever WorkingDirectory= says")
 
 
-def _expanded(word: Text, unit: Unit) -> Iterator[Text]:
+def expanded(word: Text, unit: Unit) -> Iterator[Text]:
     """$NAME as a whole word is split into words. ${NAME} is one piece of a word."""
 
     def doubled(text: Text) -> Text:

@@ -6,6 +6,7 @@ from dataclasses import replace
 from pathlib import Path
 
 from gpu_advisor.readers.configs import slips
+from gpu_advisor.readers.configs.encodings import unreadable
 from gpu_advisor.readers.configs.processes.process import assigned
 from gpu_advisor.readers.configs.shell.budget import Budget
 from gpu_advisor.readers.configs.source import Source
@@ -25,6 +26,8 @@ class Unit:
         self.findings: list[Finding] = []
         self.is_drop_in = bool(source.path and source.path.absolute().parent.name.endswith(".service.d"))
         self.name = source.folder.absolute().stem if self.is_drop_in else Path(source.name).name
+        self.container: list[Entry] = []
+        """A Quadlet's section."""
         self.entries = [entry for file in self._files() for entry in self._placed(file)]
         self.variables_unread = False
         self.env = dict(self._environment())
@@ -42,10 +45,13 @@ class Unit:
 
     def _placed(self, file: Source) -> Iterator[Entry]:
         """A service's setting that is misplaced or misspelt is reported, and left out."""
+        self.findings += unreadable(file, "systemd")
         for entry in syntax.entries(file, self.budget):
             meant = next((key for key in _OF_A_SERVICE if key.lower() == entry.key.lower()), None)
             place = entry.line[: len(entry.key)]
-            if meant and entry.section != "Service":
+            if entry.section == "Container":
+                self.container.append(entry)
+            elif meant and entry.section != "Service":
                 self.ignores(place, f"{entry.key} is not in the [Service] section", "move it under a line [Service]")
             elif meant and meant != entry.key:
                 self.ignores(
@@ -139,6 +145,8 @@ class Unit:
             self.variables_unread = True
             self.findings.append(slips.not_read(path))
         else:
+            marked = "" if file.text.startswith("#") else "so systemd passes over its first variable"
+            self.findings += unreadable(file, "systemd", marked=marked)
             for name, value in syntax.file_settings(file, self.budget):
                 if name.chars.isidentifier():
                     yield name.chars, value

@@ -9,6 +9,7 @@ from typing import Any, NamedTuple
 import yaml
 
 from gpu_advisor.kernels.errors import AdvisorError
+from gpu_advisor.probes.lookalikes import stray_at
 from gpu_advisor.readers.configs.source import Source
 from gpu_advisor.readers.configs.trees.node import Entry, Node, refusal
 
@@ -55,7 +56,13 @@ def documents(source: Source) -> Iterator[Document]:
             yield document
     except yaml.MarkedYAMLError as error:
         offset = error.problem_mark.index if error.problem_mark else 0
-        why = f"this is not YAML ({error.problem}): check its indentation and quotes"
+        stray = (
+            "a tab"
+            if source.text.startswith("\t", offset) or "tab char" in str(error)
+            else stray_at(source.text, offset)
+        )
+        advice = f"the line has {stray}, so retype it" if stray else "check its indentation and quotes"
+        why = f"this is not YAML ({error.problem}): {advice}"
         too_deep = "nesting depth" in str(error.problem)  # libyaml looks ahead, and has a limit of its own
         raise refusal(source.span(offset, offset), f"{_TOO_DEEP}: {_WAY_OUT}" if too_deep else why) from None
     except (yaml.YAMLError, UnicodeError):

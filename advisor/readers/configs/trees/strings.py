@@ -3,7 +3,9 @@
 import json
 from collections.abc import Iterable
 
+from gpu_advisor.probes.store import parsed_json
 from gpu_advisor.readers.configs import faults
+from gpu_advisor.readers.configs.source import Source
 from gpu_advisor.readers.configs.trees.loader import Document
 from gpu_advisor.readers.configs.trees.node import Node
 from gpu_advisor.rules.assessment import Finding
@@ -28,3 +30,12 @@ def not_strings(nodes: Iterable[Node], tool: str, *, old: bool = False) -> list[
         rewrites = [(node.span, json.dumps(node.text))] if node.kind == "scalar" else []
         found.append(faults.wrong_type(message, "put it in quotes", node.span, *rewrites))
     return found[:_MOST]
+
+
+def json_fault(source: Source) -> str | None:
+    """YAML takes more than JSON does: comments, single quotes and a comma before a bracket."""
+    try:
+        parsed_json(source.text)
+    except ValueError as error:
+        return str(error)
+    return None
