@@ -15,7 +15,7 @@ from gpu_advisor.rules.workload import Workload
 _NOTHING_FITS = (
     "nothing-fits",
     "`recommend` found no launch that has room for a full load, and is fast enough to use.\n\n"
-    "It shows the nearest one, and lists what would fit.\n\nSource: gpu-advisor's own search, in docs/advice.md.",
+    "It shows the nearest one, and lists what would fit.\n\nSource: gpu-advisor's own search, in docs/choices.md.",
 )
 _A_FORKS_OWN = ("unknown-flag", "invalid-value", "kv-type-unsupported")
 """An image that is not listed may hold a fork, with flags and values of its own."""

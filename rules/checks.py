@@ -67,7 +67,7 @@ def unknown_architecture(case: Case[Any]) -> Iterator[Problem]:
     Sizing it as if it were a Llama can be wrong several times over, so only its weights are counted. The cache and the
     buffers come on top.
 
-    Source: gpu-advisor's table of model families, in docs/models.md.
+    Source: gpu-advisor's table of model families, in docs/formats.md.
     """
     if reason := case.model.not_understood:
         counted = "only the weights are counted" if case.model.weights_bytes else "nothing is sized"
@@ -93,7 +93,7 @@ def engine_version_unknown(case: Case[Any]) -> Iterator[Problem]:
     The nearest version that they cover stands in for it. Its defaults may differ, and a flag that the tables lack is
     only a warning.
 
-    Source: gpu-advisor's tables of releases, in docs/advice.md.
+    Source: gpu-advisor's tables of releases, in docs/engines.md.
     """
     if case.version.outside:
         message = f"{case.launch.engine} {case.version.name} {case.version.outside}"
@@ -118,7 +118,7 @@ def engine_version_assumed(case: Case[Any]) -> Iterator[Problem]:
 def weights_assumed(case: Case[Any]) -> Iterator[Problem]:
     """A config or a preset gives the model's shape, but not the type that its weights are stored in.
 
-    Source: gpu-advisor's default weight types, in docs/models.md.
+    Source: gpu-advisor's default weight types, in docs/recommend.md.
     """
     if case.model.weights_basis == "assumed":
         message = f"the weights are assumed to be {case.model.weights}"

@@ -22,7 +22,7 @@ _ROOMY = 0.8
 _MOST_DRIFT, _MOST_GROWTH = 0.03, 2
 _MOST_HEADS = 1024
 
-# Fitted to these kernels on an H100 (docs/advice.md).
+# Fitted to these kernels on an H100 (docs/choices.md).
 _EXACT_LATENCY, _LATENCY, _RECORD_LATENCY = 1.4e-6, 1.7e-6, 28e-9
 _EXACT_READ, _READ = 0.92, 0.68
 """Shares of the card's read rate."""

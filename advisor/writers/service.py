@@ -1,4 +1,4 @@
-"""One process to deploy, as every template sees it. docs/rendering.md lists these fields for users' own templates."""
+"""One process to deploy, as every template sees it. docs/formats.md lists these fields for users' own templates."""
 
 import re
 from collections.abc import Iterator, Mapping, Sequence

@@ -96,7 +96,7 @@ def slow_kv_type(case: Case[Server]) -> Iterator[Problem]:
     Its vector kernel unpacks a quantised cache once for every query head. Its other kernels first convert the whole
     cache to f16, at every step.
 
-    Source: llama.cpp's ggml/src/ggml-cuda/fattn.cu, and the measurements in docs/llama-cpp.md.
+    Source: llama.cpp's ggml/src/ggml-cuda/fattn.cu, and the measurements in docs/accuracy.md.
     """
     server, load = case.server, case.load
     if (server.k_type, server.v_type) == ("f16", "f16") or not (kernel := decode_kernel(server, load)):
@@ -139,7 +139,7 @@ def small_micro_batch(case: Case[Server]) -> Iterator[Problem]:
 
     Weights on the host are copied to the card for each step, so with them a micro-batch of 2,048 pays.
 
-    Source: ggml_backend_cuda_device_offload_op in llama.cpp's ggml/src/ggml-cuda/ggml-cuda.cu, and docs/llama-cpp.md.
+    Source: ggml_backend_cuda_device_offload_op in llama.cpp's ggml/src/ggml-cuda/ggml-cuda.cu, and docs/engines.md.
     """
     server = case.server
     hosted = server.moves_tensors or None in server.places
@@ -168,7 +168,7 @@ def slow_split_mode(case: Case[Server]) -> Iterator[Problem]:
     Under -sm tensor they work at once, and exchange results twice in each layer. That pays with few cards and large
     layers. Past that point, or beside a much faster card, fewer cards are faster.
 
-    Source: the speed model in docs/llama-cpp.md, and the measurements in github.com/qr0n/p100-llama-cpp.
+    Source: the speed model in docs/engines.md, and the measurements in github.com/qr0n/p100-llama-cpp.
     """
     server = case.server
     if not _tunable(server) or len(server.used) < 2 or None in server.places or server.moves_tensors or server.drafter:

@@ -1,7 +1,7 @@
 """The time that each kind of llama.cpp kernel takes, from a card's rates.
 
 A kernel takes the longer of its reading and its arithmetic. The constants belong to a kernel, never to a card:
-docs/llama-cpp.md says what they were fitted to.
+docs/accuracy.md says what they were fitted to.
 """
 
 from typing import NamedTuple

@@ -101,7 +101,7 @@ def thin_margin(case: Case[Server]) -> Iterator[Problem]:
 
     Before June 2026 the f16 copy of a quantised cache was one of them, and grew with the context.
 
-    Source: the pool in llama.cpp's ggml/src/ggml-cuda/ggml-cuda.cu. The margin is assumed: see docs/llama-cpp.md.
+    Source: the pool in llama.cpp's ggml/src/ggml-cuda/ggml-cuda.cu. The margin is assumed: see docs/engines.md.
     """
     for place, (device, room) in enumerate(zip(case.memory.devices, headroom(case.server), strict=True)):
         if device.free_bytes >= device.error_bytes and room < 0:

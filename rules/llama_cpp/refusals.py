@@ -318,7 +318,7 @@ def out_of_memory(case: Case[Server]) -> Iterator[Problem]:
     Where the shortfall or the room is within the estimate's error, the verdict is uncertain. `--fit` cannot rescue a
     launch that sets both -c and -ngl.
 
-    Source: the sizes follow llama.cpp's src/llama-model.cpp and src/llama-kv-cache.cpp, as docs/llama-cpp.md tells.
+    Source: the sizes follow llama.cpp's src/llama-model.cpp and src/llama-kv-cache.cpp, as docs/engines.md tells.
     """
     server, settings = case.server, case.server.settings
     span = settings.span("ctx-size", "gpu-layers", "model")
@@ -342,7 +342,7 @@ def out_of_memory(case: Case[Server]) -> Iterator[Problem]:
 def not_modelled(case: Case[Server]) -> Iterator[Problem]:
     """The launch uses something that gpu-advisor cannot size, so the figures leave it out.
 
-    Source: docs/llama-cpp.md lists what is sized.
+    Source: docs/engines.md lists what is sized.
     """
     server, settings = case.server, case.server.settings
     found = [(f"{what} is not counted", settings.span(key)) for key, what in _UNSIZED.items() if settings.last(key)]

@@ -68,7 +68,7 @@ def graphs_off(case: Case[AnyServer]) -> Iterator[Problem]:
 
     --enforce-eager is often added to save memory or start-up time. It is mentioned only where the graphs fit too.
 
-    Source: the speed model in docs/vllm-sglang.md, whose launch costs are fitted to vLLM's issue 42058.
+    Source: the speed model in docs/engines.md, whose launch costs are fitted to vLLM's issue 42058.
     """
     setup: Setup = case.server.setup
     if setup.graph_requests >= min(case.load.concurrency, setup.sequences):
@@ -108,7 +108,7 @@ def slow_attention_backend(case: Case[AnyServer]) -> Iterator[Problem]:
 def slow_kv_type(case: Case[AnyServer]) -> Iterator[Problem]:
     """Only a generic Triton kernel reads this cache type, and a 16-bit cache on a tuned kernel is faster and lossless.
 
-    Source: vLLM's v1/attention/backends/, and the speed model in docs/vllm-sglang.md.
+    Source: vLLM's v1/attention/backends/, and the speed model in docs/engines.md.
     """
     setup: Setup = case.server.setup
     generic = any(kernel.kind != "tuned" and not kernel.kv_type.is_plain for kernel in setup.kernels.values())
@@ -123,7 +123,7 @@ def draft_block_unused(case: Case[AnyServer]) -> Iterator[Problem]:
 
     The output is the same. The gain rests on an assumed acceptance (--acceptance), and fades as the batch grows.
 
-    Source: the speed model in docs/vllm-sglang.md.
+    Source: the speed model in docs/engines.md.
     """
     setup: Setup = case.server.setup
     settings = setup.settings

@@ -1,4 +1,4 @@
-"""What a rank holds beside its weights and its cache. These are estimates, fitted to logs (docs/vllm-sglang.md)."""
+"""What a rank holds beside its weights and its cache. These are estimates, fitted to logs (docs/accuracy.md)."""
 
 from gpu_advisor.kernels.formats import FORMATS
 from gpu_advisor.kernels.sizes import GIB, MIB

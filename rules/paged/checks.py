@@ -49,7 +49,7 @@ def setting(name: str, value: object, gives_up: str = "") -> Remedy:
 def not_modelled(case: Case[AnyServer]) -> Iterator[Problem]:
     """The launch uses something that gpu-advisor cannot size, so the figures leave it out.
 
-    Source: docs/vllm-sglang.md, under Not counted.
+    Source: docs/engines.md, under Not counted.
     """
     setup: Setup = case.server.setup
     settings = setup.settings

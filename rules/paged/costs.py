@@ -1,6 +1,6 @@
 """The time that each kind of kernel takes: the longer of its reading and its arithmetic.
 
-The constants belong to a kind of kernel, never to a card (docs/vllm-sglang.md).
+The constants belong to a kind of kernel, never to a card (docs/engines.md).
 """
 
 from typing import NamedTuple

@@ -230,7 +230,7 @@ def parallel_split(case: Case[Server]) -> Iterator[Problem]:
 def out_of_memory(case: Case[Server]) -> Iterator[Problem]:
     """Experts need not fit the card, but the other weights, the cache of the whole context and the buffers must.
 
-    Source: Strata's src/poly/engine.cpp and docs/GLM.md, as docs/strata.md tells.
+    Source: Strata's src/poly/engine.cpp and docs/GLM.md, as docs/engines.md tells.
     """
     for card, held in zip(case.server.cards, case.memory.devices, strict=True):
         spare = card.room_bytes + card.reserve_bytes
@@ -345,7 +345,7 @@ def experts_approximated(case: Case[Server]) -> Iterator[Problem]:
 def not_modelled(case: Case[Server]) -> Iterator[Problem]:
     """A draft block from another file takes the expert cache's room, by an amount that is not counted here.
 
-    Source: docs/strata.md lists what is sized.
+    Source: docs/engines.md lists what is sized.
     """
     if "--draft-model" in (settings := case.server.settings):
         yield Problem("note", "the draft model is not counted", "", settings.span("--draft-model"))

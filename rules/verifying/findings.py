@@ -7,7 +7,7 @@ from gpu_advisor.rules.assessment import Finding, Severity
 from gpu_advisor.rules.verifying.figures import Boot
 from gpu_advisor.rules.verifying.gate import Gate
 
-_SOURCE = "\n\nSource: gpu-advisor's own rule, in docs/verifying.md."
+_SOURCE = "\n\nSource: gpu-advisor's own rule, in docs/deploy.md."
 EXPLANATIONS = {
     code: text + _SOURCE
     for code, text in {
