@@ -21,7 +21,7 @@ class LocalMachine:
         self._runner, self._backend = runner, backend
         self._reports = discovery.visible_reports()
         self._problems: list[str] = []
-        self._unsaved: str | None = None
+        self._unsaved = False
         self._gpus: list[Gpu] | None = None
         # The drivers name their cards at once. Without them, only a runtime can say what is here.
         cards = [(r.pci, r.name, r.uuid, r.driver) for r in self._reports] or self._list_gpus()
@@ -125,17 +125,15 @@ class LocalMachine:
         return discovery.blank_device(gpu, self._report(gpu)).model_copy(update=update)
 
     def _remember(self, profile: Profile) -> Profile:
-        self._unsaved = store.remember(self._cache, profile)
+        if (fault := store.remember(self._cache, profile)) and not self._unsaved:
+            self._runner.progress(f"note: the next run must measure again, as {fault}")
+            self._unsaved = True
         self._profile = profile
         return profile
 
     def _with_free_memory(self, profile: Profile) -> Profile:
         devices = tuple(map(self._refreshed, profile.devices))
-        unsaved = [f"the next run must measure again, as {self._unsaved}"] if self._unsaved else []
-        problems = (*profile.problems, *unsaved)
-        return profile.model_copy(
-            update={"devices": devices, "host": local_host(profile.host.read), "problems": problems}
-        )
+        return profile.model_copy(update={"devices": devices, "host": local_host(profile.host.read)})
 
     def _refreshed(self, device: Device) -> Device:
         """The drivers were read before any probe ran, so our own context is not counted as used."""

@@ -82,7 +82,7 @@ class Runner(contextlib.AbstractContextManager["Runner"]):
     """The child starts at the first step, so a run that needs none costs nothing."""
 
     def __init__(self, progress: Progress) -> None:
-        self._progress = progress
+        self.progress = progress
         self._child: _Child | None = None
         self._hung: set[Gpu] = set()
         limit = os.environ.get(_LIMIT_VARIABLE, str(_DEFAULT_LIMIT))
@@ -93,7 +93,7 @@ class Runner(contextlib.AbstractContextManager["Runner"]):
     def run(self, step: Step) -> Reading:
         if {step.gpu, step.other} & self._hung:
             return Reading(error="skipped, because the card hung in an earlier probe")
-        self._progress(f"measuring {step}")
+        self.progress(f"measuring {step}")
         self._child = self._child or _Child()
         try:
             reading = self._child.ask(step, self._seconds)

@@ -2,6 +2,7 @@
 
 import os
 import subprocess
+import sys
 import threading
 from pathlib import Path
 
@@ -71,6 +72,12 @@ def test_an_interrupt_at_any_step_leaves_one_runs_files(tmp_path, monkeypatch, c
     left = contents(tmp_path)
     assert left == {"a": kept, "deep": False, "deep/b": kept, ".gpu-advisor.json": left[".gpu-advisor.json"]}
     write(b"next")  # which would stop at a file that it took for edited
+
+
+def test_an_interrupt_while_it_is_still_loading_is_one_line(tmp_path):
+    (tmp_path / "typer.py").write_text("raise KeyboardInterrupt")
+    done = cli("--help", env={"PYTHONPATH": os.pathsep.join([str(tmp_path), *sys.path])})
+    assert (done.returncode, done.stderr) == (130, "interrupted; no file is left half written\n")
 
 
 def test_runs_that_write_one_folder_at_once_take_turns(tmp_path):

@@ -12,7 +12,7 @@ import typer.main
 from typer.testing import CliRunner
 
 from gpu_advisor import api
-from gpu_advisor.cli import app
+from gpu_advisor.commands.app import app
 from gpu_advisor.kernels import runtimes
 from gpu_advisor.kernels.sizes import GIB
 from gpu_advisor.probes import drivers

@@ -7,7 +7,7 @@ import pytest
 import typer.main
 
 from gpu_advisor import api
-from gpu_advisor.cli import app
+from gpu_advisor.commands.app import app
 from gpu_advisor.rules.engines import ENGINES
 from gpu_advisor.schema import ANSWERS
 from support import ROOT, cli

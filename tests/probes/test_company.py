@@ -61,13 +61,12 @@ def test_two_first_runs_at_once_measure_once(start):
 def test_under_a_read_only_home_the_cards_are_measured_and_the_cache_is_named(hip_box):
     (cache := hip_box.folder / "cache").chmod(0o555)  # it holds the compiled probes, which saves seconds
     under = [*read_only_home(hip_box.folder / "home"), f"GPU_ADVISOR_CACHE={cache}"]
-    profile = json.loads(cli("probe", "--backend", "hip", "--json", under=under).stdout)
-    assert profile["devices"][0]["rates"]["read"]["basis"] == "measured"
-    (problem,) = profile["problems"]
-    assert all(word in problem for word in (str(cache), "Permission denied", "GPU_ADVISOR_CACHE"))
+    done = cli("probe", "--backend", "hip", "--json", under=under)
+    assert json.loads(done.stdout)["devices"][0]["rates"]["read"]["basis"] == "measured"
+    assert all(word in done.stderr for word in (str(cache), "Permission denied", "GPU_ADVISOR_CACHE"))
 
 
-def test_on_a_full_disk_the_cached_profile_stays_and_the_answer_says_so(hip_box, monkeypatch):
+def test_on_a_full_disk_the_cached_profile_stays_and_that_is_said(hip_box, monkeypatch):
     def full(_):
         raise OSError(28, os.strerror(28))
 
@@ -75,6 +74,7 @@ def test_on_a_full_disk_the_cached_profile_stays_and_the_answer_says_so(hip_box,
     api.probe()
     before = {path: path.read_bytes() for path in hip_box.folder.glob("cache/profiles/*")}
     monkeypatch.setattr(os, "fsync", full)
-    (problem,) = api.probe().problems
-    assert "No space left on device" in problem
+    said = []
+    assert api.probe(progress=said.append).problems == ()
+    assert "No space left on device" in " ".join(said)
     assert {path: path.read_bytes() for path in hip_box.folder.glob("cache/profiles/*")} == before
