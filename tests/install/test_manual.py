@@ -18,7 +18,7 @@ from gpu_advisor.kernels.sizes import GIB
 from gpu_advisor.probes import drivers
 from gpu_advisor.probes.drivers.report import Report
 from gpu_advisor.probes.profile import Vram
-from support import ROOT
+from support import ROOT, program
 
 PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
 BLOCK = re.compile(r"^```(.*)\n((?s:.*?))^```$", re.MULTILINE)
@@ -80,17 +80,21 @@ def test_what_needs_no_gpu_runs(page, desk):
             done = CliRunner().invoke(app, ours[0], piped, catch_exceptions=False)
             assert done.exit_code in ((0, 1) if ours[0][0] == "validate" else (0,)), f"{line}\n{done.output}"
     exec("".join(blocks(page, "python")), {})
+    for source in blocks(page, "c") if page.name == "embedding.md" else ():
+        subprocess.run(
+            [program("cc"), "-fsyntax-only", "-Wall", "-Werror", "-xc", "-"], input=source, text=True, check=True
+        )
 
 
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
 def test_what_needs_a_gpu_parses(page):
     compile("".join(blocks(page, "python gpu")), page, "exec")
-    for program, *words in (words for commands in pipelines(page, "sh gpu") for words in commands):
-        if program == "gpu-advisor":
+    for first, *words in (words for commands in pipelines(page, "sh gpu") for words in commands):
+        if first == "gpu-advisor":
             command = typer.main.get_command(app)
             while hasattr(command, "commands"):
                 command = command.commands[words.pop(0)]
-            command.make_context(program, words)
+            command.make_context(first, words)
 
 
 def anchors(page):
