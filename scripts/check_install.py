@@ -1,7 +1,7 @@
 """Installs the project as a user would, away from the checkout, and runs the main job each time.
 
 Every mix of source (wheel, sdist, git URL), installer (pip, pipx) and extra is tried, and then the oldest releases that
-pyproject.toml allows. --quick tries only the last. It checks the last commit, and needs a package index.
+pyproject.toml allows. --quick tries only the last. It needs a package index, and otherwise also pipx and git.
 """
 
 import argparse
@@ -65,10 +65,9 @@ def main() -> None:
     quick = parser.parse_args().quick
     with tempfile.TemporaryDirectory() as name:
         work = Path(name)
-        run("git", "clone", ROOT, "source", cwd=work)
-        run(sys.executable, "-m", "build", "--outdir", work, "source", cwd=work)
+        run(sys.executable, "-m", "build", "--outdir", work, ROOT, cwd=work)
         (wheel,), (sdist,) = work.glob("*.whl"), work.glob("*.tar.gz")
-        sources = (wheel.as_uri(), sdist.as_uri(), f"git+{(work / 'source').as_uri()}")
+        sources = (wheel.as_uri(), sdist.as_uri(), f"git+{ROOT.as_uri()}")
         needs = [*PROJECT["dependencies"], *PROJECT["optional-dependencies"]["opencl"]]
         mixes = [] if quick else [*itertools.product((with_pip, with_pipx), sources, EXTRAS, [list[str]()])]
         mixes.append((with_pip, sources[0], "opencl", [need.replace(">=", "==") for need in needs]))
