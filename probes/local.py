@@ -1,5 +1,6 @@
 """The profile of this machine: measured once, cached, and given today's free memory on every use."""
 
+import errno
 import itertools
 import os
 from collections.abc import Sequence
@@ -14,6 +15,7 @@ from gpu_advisor.probes.runner import Runner
 from gpu_advisor.probes.steps import Probe, Reading, Shape, Step
 
 _STEADY_SPREAD = 0.15
+_DISK_FULL = (os.strerror(errno.ENOSPC), os.strerror(errno.EDQUOT))
 
 
 class LocalMachine:
@@ -125,7 +127,10 @@ class LocalMachine:
         return discovery.blank_device(gpu, self._report(gpu)).model_copy(update=update)
 
     def _remember(self, profile: Profile) -> Profile:
-        if (fault := store.remember(self._cache, profile)) and not self._unsaved:
+        """A probe that crashed or hung is not tried at every run, but a full disk will pass."""
+        is_full = any(text in problem for problem in profile.problems for text in _DISK_FULL)
+        fault = "a probe met a full disk" if is_full else store.remember(self._cache, profile)
+        if fault and not self._unsaved:
             self._runner.progress(f"note: the next run must measure again, as {fault}")
             self._unsaved = True
         self._profile = profile

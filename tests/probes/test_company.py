@@ -10,6 +10,8 @@ import psutil
 import pytest
 
 from gpu_advisor import api
+from gpu_advisor.probes.runner import Runner
+from gpu_advisor.probes.steps import Reading
 from support import COMMAND, cli, read_only_home
 
 
@@ -73,8 +75,14 @@ def test_on_a_full_disk_the_cached_profile_stays_and_that_is_said(hip_box, monke
     monkeypatch.setenv("HIP_VISIBLE_DEVICES", "0")
     api.probe()
     before = {path: path.read_bytes() for path in hip_box.folder.glob("cache/profiles/*")}
-    monkeypatch.setattr(os, "fsync", full)
-    said = []
-    assert api.probe(progress=said.append).problems == ()
+    said, run = [], Runner.run
+    with monkeypatch.context() as patch:
+        patch.setattr(os, "fsync", full)
+        assert api.probe(progress=said.append).problems == ()
     assert "No space left on device" in " ".join(said)
+
+    # Only the compiler's temporary folder is full.
+    failed = Reading(error="LLVM ERROR: IO failure on output stream: No space left on device")
+    monkeypatch.setattr(Runner, "run", lambda self, step: failed if step.probe == "arithmetic" else run(self, step))
+    assert api.probe().problems
     assert {path: path.read_bytes() for path in hip_box.folder.glob("cache/profiles/*")} == before
