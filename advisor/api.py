@@ -95,7 +95,7 @@ def validate(
     workload: Workload | None = None,
     machine: Machine | None = None,
     *,
-    model: Model | str | None = None,
+    model: Model | Path | str | None = None,
     weights: Sequence[str] = (),
     engine: str | None = None,
     build: Build | None = None,
@@ -113,7 +113,7 @@ def validate(
 
 
 class _Options(TypedDict, total=False):
-    model: Model | str | None
+    model: Model | Path | str | None
     weights: Sequence[str]
     engine: str | None
     build: Build | None
@@ -151,9 +151,9 @@ def render(
     machine: Machine | None = None,
     *,
     placement: Placement | None = None,
-    template: Path | None = None,
+    template: Path | str | None = None,
     out: Path | str | None = None,
-    model: Model | str | None = None,
+    model: Model | Path | str | None = None,
     weights: Sequence[str] = (),
     engine: str | None = None,
     build: Build | None = None,
@@ -168,7 +168,8 @@ def render(
 
     request = _request(workload, machine, model, weights, engine, build)
     given = config if isinstance(config, Plan) else _source(config)
-    return rendered(given, to, request, placement or Placement(), template=template, out=out, progress=progress)
+    own = Path(template) if template else None
+    return rendered(given, to, request, placement or Placement(), template=own, out=out, progress=progress)
 
 
 def _checked(
@@ -200,7 +201,7 @@ def validate_plan(
     workload: Workload | None = None,
     machine: Machine | None = None,
     *,
-    model: Model | str | None = None,
+    model: Model | Path | str | None = None,
     build: Build | None = None,
 ) -> Plan:
     """Assess a plan again, on the profile that it holds unless `machine` names another."""
@@ -215,7 +216,7 @@ def verify(
     workload: Workload | None = None,
     machine: Machine | None = None,
     *,
-    model: Model | str | None = None,
+    model: Model | Path | str | None = None,
     build: Build | None = None,
     trial: Trial | None = None,
     progress: Progress = quietly,
@@ -234,7 +235,7 @@ def compare(
     workload: Workload | None = None,
     machine: Machine | None = None,
     *,
-    model: Model | str | None = None,
+    model: Model | Path | str | None = None,
     build: Build | None = None,
     trial: Trial | None = None,
     progress: Progress = quietly,
@@ -259,9 +260,10 @@ def _source(config: Config) -> Source:
 def _request(
     workload: Workload | None,
     machine: Machine | None,
-    model: Model | str | None = None,
+    model: Model | Path | str | None = None,
     weights: Sequence[str] = (),
     engine: str | None = None,
     build: Build | None = None,
 ) -> Request:
-    return Request(workload or Workload(), machine or Machine(), model, weights, engine, build or Build())
+    named, kinds = str(model) if isinstance(model, Path) else model, [weights] if isinstance(weights, str) else weights
+    return Request(workload or Workload(), machine or Machine(), named, kinds, engine, build or Build())

@@ -37,6 +37,7 @@ def read_model(name: str | Path, weights: Sequence[str] = (), container: Contain
 
     `weights` is as for --weights. `container` is what the engine loads, where the engine is known.
     """
+    weights = [weights] if isinstance(weights, str) else weights
     path = Path(os.path.expanduser(name))  # noqa: PTH111  # which, unlike Path's, takes an unknown ~user
     weights = [*map(as_typed, weights)]
     model = _from_disk(path) if os.path.exists(path) else _by_name(as_typed(str(name)), weights)  # noqa: PTH110

@@ -16,6 +16,14 @@ def test_names_and_paths_may_be_plain_strings(tmp_path):
     saved = api.Machine(profile=f"{tmp_path}/box.json")
     assert api.validate(" ".join(plan.launch.argv), machine=saved, model="llama-3.2-1b").memory == plan.memory
     assert api.validate_config(f"{tmp_path}/run.sh").verdict == "ok"
+    (tmp_path / "own.j2").write_text("{{ server.engine }}")
+    assert api.render(plan, template=f"{tmp_path}/own.j2").text == "llama.cpp"
+
+
+def test_one_type_of_weights_needs_no_list_and_a_model_may_be_a_path(gguf):
+    assert api.read_model("llama-3.2-1b", "Q8_0") == api.read_model("llama-3.2-1b", ["Q8_0"])
+    assert api.validate("llama-server", machine=CARD, model="llama-3.2-1b", weights="Q8_0").model.weights == "Q8_0"
+    assert api.validate("llama-server", machine=CARD, model=gguf("llama")).model.weights_basis == "measured"
 
 
 def test_a_fault_is_an_advisor_error():
