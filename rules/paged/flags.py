@@ -73,6 +73,8 @@ class Syntax:
     """Underscores stand for dashes, and --flag.key sets one key of a JSON value."""
     inverses_since: str | None = None
     """From this version on, --enable-x has the inverse --disable-x, and the other way round."""
+    narrows_since: str | None = None
+    """Before this version, --dtype auto keeps a checkpoint's bfloat16 on a card that has none."""
     additions: Path | None = None
     """A fork's own flags, as far as they are known."""
 

@@ -77,8 +77,10 @@ def _mxfp4_tile(gpu: Gpu) -> tuple[int, int]:
 
 
 def precision(model: Model, gpu: Gpu, settings: Settings, needs: Iterable[Need], version: Version) -> Precision:
-    dtype = DTYPES.get(settings.choice("dtype", ("auto", *DTYPES), "auto")) or natural_dtype(model, gpu)
-    checkpoint = model.checkpoint
+    checkpoint, automatic = model.checkpoint, natural_dtype(model, gpu)
+    if not has_bf16(gpu) and not version.within(settings.syntax.narrows_since):
+        automatic = "bf16" if checkpoint.dtype == "bf16" else "f16"
+    dtype = DTYPES.get(settings.choice("dtype", ("auto", *DTYPES), "auto")) or automatic
     kind, bits, activations = checkpoint.type, None, checkpoint.activation_bits
     if not checkpoint.method and (online := _ONLINE.get(settings.text("quantization") or "")):
         kind, bits = online

@@ -144,7 +144,7 @@ def _aligns(setup: VllmSetup) -> bool:
 def unsupported_dtype(case: Case[VllmServer]) -> Iterator[Problem]:
     """vLLM refuses bfloat16 before Ampere, and float16 for models whose activations overflow it.
 
-    With --dtype auto it steps down by itself: to float16, or for those models to float32, which doubles their size.
+    From 0.9, --dtype auto steps down by itself: to float16, or for those models to float32, which doubles their size.
 
     Source: vLLM's platforms/cuda.py and config/model.py.
     """

@@ -58,4 +58,5 @@ SYNTAX = Syntax(
     },
     flexible=True,
     inverses_since="0.33",
+    narrows_since="0.9",
 )

@@ -180,3 +180,24 @@ def test_a_quadlets_slips_are_fixed_in_place(tmp_path, right, wrong):
     (path := tmp_path / "chat.container").write_text(_QUADLET.replace(right, wrong))
     api.write_fix(api.fix(path, machine=api.Machine("2x H100"), model=api.read_model("qwen3-8b")))
     assert path.read_text() == _QUADLET
+
+
+@pytest.mark.parametrize(("value", "found"), [("top_k;top_p", ["setting-dropped"]), ("top_k ; only", [])])
+def test_a_presets_value_ends_at_a_semicolon(value, found):
+    assert problems(report(f"[chat]\nmodel = a.gguf\nsamplers = {value}\n", "H100", "qwen3-8b")) == found
+
+
+@pytest.mark.parametrize(
+    ("image", "is_known"),
+    [("llama.cpp:server-cuda-b9222", True), ("local/llama.cpp:server-cuda", True), ("me/llama.cpp:mine", False)],
+)
+def test_an_image_is_known_by_its_short_name_and_otherwise_doubted(image, is_known):
+    found = report(f"docker run --gpus all -p 127.0.0.1:8080:8080 {image} -m a.gguf", "H100", "qwen3-8b")
+    assert problems(found) == [] if is_known else "entry-point-assumed" in problems(found)
+
+
+def test_a_windows_script_is_told_by_its_name():
+    (answer,) = report("set CTX=4096\nllama-server -m a.gguf -c %CTX%\n", "H100", "qwen3-8b", "run.BAT").servers
+    assert answer.plan.memory.kv_tokens == 4096
+    with pytest.raises(api.AdvisorError, match="PowerShell only commands and variables"):
+        report("param([int]$Port = 1)\nif ($Port) { Start-Process $bin }\n", "H100", name="run.ps1")

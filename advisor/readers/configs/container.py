@@ -3,7 +3,7 @@
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 
-from gpu_advisor.readers.configs import faults, images, shell, unshelled
+from gpu_advisor.readers.configs import images, shell, unshelled
 from gpu_advisor.readers.configs.config import Editor, Mount, Replacement, Server
 from gpu_advisor.readers.configs.processes.hidden import hidden_server
 from gpu_advisor.readers.configs.processes.process import Process
@@ -72,9 +72,7 @@ def _servers(container: Container, source: Source) -> Iterator[Server]:
     cut = len(entry or ())
     image = container.image.word if container.image else None
     start = images.start(image, None if entry is None else words[:cut], None if command is None else words[cut:])
-    if start.assumed:
-        message = f"the image is taken to start `{' '.join(word.text for word in start.entry_point)}`"
-        findings.append(faults.entry_point_assumed(message, "write its entry point in the file", image and image.span))
+    findings += start.doubts(image)
     texts = {id(word): text for word, text in zip(words, written, strict=True)}
     argv = [texts.get(id(word)) or Text.of(word, source) for word in start.argv]
     env = {name: Text.plain(word.text) for name, word in start.env.items()}

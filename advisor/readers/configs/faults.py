@@ -102,7 +102,8 @@ setting_dropped = _fault(
     "setting-dropped",
     "warning",
     "The file makes a setting that never reaches the server.\n\n`vllm serve` drops every `false` of its YAML, so what "
-    "is on by default stays on. llama.cpp gives what stands above a preset file's first section to no model.",
+    "is on by default stays on. llama.cpp gives what stands above a preset file's first section to no model, "
+    "and ends a value at ; or #, even in quotes.",
     "vLLM's utils/argparse_utils.py, and llama.cpp's common/preset.cpp",
 )
 quotes_kept = _fault(

@@ -8,6 +8,8 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
+from gpu_advisor.readers.configs import faults
+from gpu_advisor.rules.assessment import Finding
 from gpu_advisor.rules.containers import repeated_words
 from gpu_advisor.rules.engines import program_of
 from gpu_advisor.rules.launch import Build, EngineBackend, Installation, Word
@@ -54,6 +56,11 @@ class Start:
     assumed: bool
     """The entry point is a guess from the image's name."""
 
+    def doubts(self, image: Word | None) -> list[Finding]:
+        message = f"the image is taken to start `{' '.join(word.text for word in self.entry_point)}`"
+        fix = "write its entry point in the file"
+        return [faults.entry_point_assumed(message, fix, image and image.span)] if self.assumed else []
+
 
 def start(image: Word | None, entry_point: Sequence[Word] | None, command: Sequence[Word] | None) -> Start:
     """None stands for the image's own. In Docker and Kubernetes alike, a new entry point drops the image's command."""
@@ -73,6 +80,7 @@ def start(image: Word | None, entry_point: Sequence[Word] | None, command: Seque
 @functools.cache
 def image_named(reference: str) -> Image:
     name, tag = re.fullmatch(r"(.*?)(?::([^/@]*))?(?:@.*)?", reference, re.DOTALL).groups("")  # type: ignore[union-attr]
+    name = next((own for built, own in _table()["built"].items() if re.match(built, reference)), name)
     facts: dict[str, Any] = {}
     for row in _table()["image"]:
         if re.search(rf"(^|/)({row['name']})$", name) and re.search(row.get("tag", ""), tag):

@@ -133,6 +133,10 @@ def _misread(source: Source, setting: Setting, section: Section) -> Iterator[Fin
     if not _flag(key) and key not in _OWN_KEYS and (_flag(meant := _respelt(key)) or meant in _OWN_KEYS):
         message = "a preset's keys have " + ("dashes, not underscores" if "_" in key else "small letters")
         yield faults.config_refused(message, f"write {meant}", setting.key_span, (setting.key_span, meant))
+    if value and re.compile(r"[;#]\S").match(source.text, setting.end):
+        mark, span = source.text[setting.end], source.span(setting.end, setting.end + 1)
+        message = f"{mark} starts a comment, so the value of {key} ends here"
+        yield faults.setting_dropped(message, "give this flag to the router, or put a space before a comment", span)
     if re.fullmatch(r"\"[^\"]*\"|'[^']*'", value):
         message = f"the quotes become part of the value of {key}"
         yield faults.quotes_kept(message, "remove them", setting.value_span, (setting.value_span, value[1:-1]))

@@ -144,3 +144,8 @@ def test_naming_awq_turns_off_the_kernels_that_take_bfloat16():
 def test_ray_needs_nodes_that_the_command_does_not_name():
     plan = check("vllm serve m -tp 8 -pp 2 --distributed-executor-backend ray", "deepseek-v3", "8x H100")
     assert (plan.verdict, codes(plan), len(plan.memory.devices)) == ("uncertain", {"parallel-split"}, 16)
+
+
+@pytest.mark.parametrize(("version", "refused"), [("0.8.5", True), ("0.9.2", False)])
+def test_an_old_vllm_does_not_step_down_from_bfloat16(version, refused):
+    assert ("unsupported-dtype" in codes(check("vllm serve m", "llama-3.2-1b", "T4", version))) is refused

@@ -108,6 +108,7 @@ class _Run:
         start = images.start(image.word, entry_words, [word.word for word in command])
         written = {word.word: word for word in (*(entry_point or ()), *command)}
         own = dict(self._variables())
+        self.findings += start.doubts(image.word)
         folder, name, before_image = self.last("-w", "--workdir"), self.last("--name"), place_of(image)
         mounts = tuple(self._mounts())
         enclosure = self._enclosure(image, start, own, mounts)

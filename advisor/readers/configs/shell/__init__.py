@@ -18,6 +18,7 @@ from gpu_advisor.readers.configs.shell.interpreter import Shell
 from gpu_advisor.readers.configs.shell.reading import Reading
 from gpu_advisor.readers.configs.shell.scripts import encoding_faults, without_returns
 from gpu_advisor.readers.configs.shell.syntax import Block
+from gpu_advisor.readers.configs.shell.words import Unparsable
 from gpu_advisor.readers.configs.source import Source
 from gpu_advisor.readers.configs.text import Run, Text
 
@@ -36,13 +37,18 @@ def read(source: Source) -> Config:
         return replace(config, findings=(*encoding_faults(source), *config.findings))
     text = without_returns(Text.at(source), Reading(source, budget))
     budget.spend(len(re.findall(r"[\\%<\n]", source.text)))
-    errors = []
-    for reading in pasted.readings(text):
+    errors, for_windows = list[AdvisorError](), pasted.is_for_windows(source.name, text)
+    for reading in pasted.readings(text, for_windows=for_windows):
         try:
-            if (config := _script(reading, source, budget, for_windows=pasted.is_for_windows(text))).servers:
+            if (config := _script(reading, source, budget, for_windows=for_windows)).servers:
                 return config
         except AdvisorError as error:
             errors.append(error)
+    if for_windows and errors and isinstance(errors[0], Unparsable):
+        raise AdvisorError(
+            f"of cmd and PowerShell only commands and variables are read, and {source.name} has more: "
+            "give the server's command"
+        )
     if errors:
         raise errors[0]
     return Config(())

@@ -43,11 +43,17 @@ def _to(chars: str) -> Callable[[re.Match[str], Text], Text]:
     return lambda _, text: text.reads(chars) if chars else Text()
 
 
-def is_for_windows(text: Text) -> bool:
-    return bool(_WINDOWS.search(text.chars))
+def is_for_windows(name: str, text: Text) -> bool:
+    return name.lower().endswith((".bat", ".cmd", ".ps1")) or bool(_WINDOWS.search(text.chars))
 
 
-def readings(text: Text) -> Iterator[Text]:
+def readings(text: Text, *, for_windows: bool) -> Iterator[Text]:
+    for reading in _readings(text):
+        commands = reading.substituted(PROMPT, _to(""))
+        yield _for_posix(commands) if for_windows else commands
+
+
+def _readings(text: Text) -> Iterator[Text]:
     """The likeliest first. A # is a comment's, unless it must be root's prompt for there to be a command."""
     text = text.substituted(r"(?m)^[ \t]*```.*", _to(""))
     text = text.substituted(r"(?m)^`[^`\n]+`[ \t]*$", lambda found, at: at[1 : found[0].rindex("`")])
@@ -56,13 +62,13 @@ def readings(text: Text) -> Iterator[Text]:
     text = text.substituted(r"(?<=[\\^`]\n)>>? ?", _to(""))
     text = text.substituted(_PLACEHOLDER, lambda gap, at: Text.unknown(gap[0], at))
     if re.match(TRANSCRIPT, text.chars):
-        yield _for_posix(_without_output(text))
-    yield _for_posix(text)
+        yield _without_output(text)
+    yield text
     if root := re.search(r"(?m)^# +(?!(?i:gpu-advisor):)(?=\S)", text.chars):
-        yield _for_posix(Text.joined([text[: root.start()], _without_output(text[root.end() :])]))
+        yield Text.joined([text[: root.start()], _without_output(text[root.end() :])])
     commands = [text[slice(*found.span("command"))] for found in _COMMAND.finditer(text.chars)]
     if commands and "<<" not in text.chars:
-        yield _for_posix(Text.joined(part for command in commands for part in (command, Text.plain("\n"))))
+        yield Text.joined(part for command in commands for part in (command, Text.plain("\n")))
 
 
 def _without_output(text: Text) -> Text:
@@ -72,10 +78,6 @@ def _without_output(text: Text) -> Text:
 
 
 def _for_posix(text: Text) -> Text:
-    windows = is_for_windows(text)
-    text = text.substituted(PROMPT, _to(""))
-    if not windows:
-        return text
     for pattern, chars in _TRANSLATIONS:
         text = text.substituted(f"(?im){pattern}", _to(chars))
     text = text.substituted(r"%(\w+)%", lambda name, at: at.reads(f"${{{name[1]}}}"))
