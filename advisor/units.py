@@ -25,6 +25,11 @@ def parse_tokens(text: str) -> int:
     return round(_number(found[1]) * {"": 1, "k": 2**10, "m": 2**20}[found[2]])
 
 
+def whole_number(text: str, digits: int = 9) -> int | None:
+    """As a config's own tool would take it: plain digits, and few enough to be a count."""
+    return int(text) if re.fullmatch(f"[0-9]{{1,{digits}}}", text) else None
+
+
 def is_size(text: str) -> bool:
     return bool(re.match(r"\s*[0-9]", text))
 

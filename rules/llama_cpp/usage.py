@@ -1,10 +1,11 @@
 """What is wrong with the words of a llama.cpp command, whatever the model and the card."""
 
-import difflib
 import itertools
 import re
 from collections.abc import Iterator
 
+from gpu_advisor.probes import lookalikes
+from gpu_advisor.rules import wording
 from gpu_advisor.rules.assessment import Severity
 from gpu_advisor.rules.engine import Case, Checks, Problem
 from gpu_advisor.rules.launch import Launch, Word
@@ -34,7 +35,9 @@ Advice = tuple[str, str, tuple[Remedy, ...]]
 
 _CLOSE = 0.8
 """How alike two names must be for --fix to take one for the other."""
-_DASHES = "-\u2010\u2011\u2012\u2013\u2014\u2212"
+_REMOTE = 0.6
+"""And for a message to mention it."""
+_DASHES = f"-{lookalikes.HYPHENS}{lookalikes.DASHES}"
 _HABITS = {
     **dict.fromkeys(("max-model-len", "context-length", "num-ctx", "n-ctx", "context-size", "ctx"), "ctx-size"),
     **dict.fromkeys(("max-num-seqs", "num-parallel", "n-parallel"), "parallel"),
@@ -104,7 +107,7 @@ def _unknown(word: Word, settings: Settings, arguments: tuple[Word, ...]) -> Adv
     if not name.startswith(tuple(_DASHES)):
         return _stray(word, settings, arguments)
 
-    drop = remedy(dropped(word), gives_up=f"whatever {name} was meant to do")
+    drop = wording.without(word, name)
     near, close = _nearest(name, settings)
     if owners := [other for other in PROGRAMS if name in flags(other) and flags(other)[name].exists(name, version)]:
         return f"{name} is a flag of {owners[0]}, not of {program}", f"leave it out, or run {owners[0]}", (drop,)
@@ -128,8 +131,9 @@ def _nearest(name: str, settings: Settings) -> tuple[str | None, bool]:
     if meant := spelling(_HABITS.get(bare, ""), version, program=program):
         return meant, True
     names = {one.lstrip("-"): one for one, known in flags(program).items() if known.exists(one, version)}
-    near = next(iter(difflib.get_close_matches(bare, names, n=1)), None)
-    return near and names[near], bool(near and difflib.SequenceMatcher(a=bare, b=near).ratio() >= _CLOSE)
+    close = wording.nearest(bare, names, _CLOSE)
+    near = close or wording.nearest(bare, names, _REMOTE)
+    return near and names[near], bool(close)
 
 
 def _of_other_builds(word: Word, name: str, known: Flag, settings: Settings, arguments: tuple[Word, ...]) -> Advice:
@@ -160,7 +164,7 @@ def _stray(word: Word, settings: Settings, arguments: tuple[Word, ...]) -> Advic
         return _valued_switch(before.text, word, word.text, known, settings)
     if word.text.endswith(".gguf") and not settings.word("model"):
         return f"{settings.program} takes its model after -m", "put -m before it", ()
-    return "this word follows no flag that takes a value", "remove it, or quote a value that has spaces", ()
+    return *wording.STRAY, ()
 
 
 def _valued_switch(name: str, word: Word, value: str, known: Flag, settings: Settings) -> Advice:
@@ -198,8 +202,8 @@ def _invalid(fault: Fault, settings: Settings) -> Advice:
     message, text = f"{name} takes {expected}, not {word.text!r}", word.text.strip().lower()
     put = flag if written else variable
     unset = remedy(put(name, None), gives_up=f"what {name} was meant to do")
-    if near := difflib.get_close_matches(_SYNONYMS.get(text, text).replace("_", "-"), choices, n=1, cutoff=0.7):
-        return message, f"did you mean {near[0]}?", (remedy(put(name, near[0])), unset)
+    if near := wording.nearest(_SYNONYMS.get(text, text), choices, 0.7):
+        return message, f"did you mean {near}?", (remedy(put(name, near)), unset)
     return message, "correct the value, or leave it out", (unset,)
 
 
@@ -343,8 +347,8 @@ def _misnamed(message: str, name: str, word: Word, settings: Settings) -> Advice
             return message, f"did you mean {own[0]}?", (remedy(renamed_variable(name, own[0])),)
         moved = remedy(variable(name, None), flag(like_flag, word.text))
         return message, f"use the flag {like_flag}", (unset,) if meant.is_switch(version) else (moved,) * word.known
-    if near := difflib.get_close_matches(bare, names, n=1, cutoff=_CLOSE):
-        return message, f"did you mean {names[near[0]]}?", (remedy(renamed_variable(name, names[near[0]])),)
+    if near := wording.nearest(bare, names, _CLOSE):
+        return message, f"did you mean {names[near]}?", (remedy(renamed_variable(name, names[near])),)
     return message, "leave it out", (unset,)
 
 
@@ -368,6 +372,4 @@ def unknown_value(case: Case[Server]) -> Iterator[Problem]:
 
     Source: the user's own file. Nothing in it is ever run.
     """
-    for word in case.server.settings.doubts:
-        message = f"the value of {word.text} is not known here"
-        yield Problem("warning", message, "write the value itself, or give it a default", word.span, uncertain=True)
+    yield from map(wording.not_known, case.server.settings.doubts)

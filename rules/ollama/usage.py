@@ -1,9 +1,9 @@
 """What is wrong with the words that Ollama is given, whatever the model and the card."""
 
-import difflib
 import re
 from collections.abc import Iterator
 
+from gpu_advisor.rules import wording
 from gpu_advisor.rules.engine import Case, Checks, Problem
 from gpu_advisor.rules.launch import Word
 from gpu_advisor.rules.llama_cpp.values import meant_integer
@@ -85,9 +85,9 @@ def unknown_flag(case: Case[Server]) -> Iterator[Problem]:
             fix = f"set {meant} for the server"
             if not known and name != "--port" and (value := _value_of(word, launch.arguments)):
                 remedies = [remedy(dropped(word), variable(meant, value))]
-        elif near := difflib.get_close_matches(name, known, n=1, cutoff=0.8):
-            fix, remedies = f"did you mean {near[0]}?", [remedy(renamed(word, near[0]))]
-        remedies.append(remedy(dropped(word), gives_up=f"whatever {name} was meant to do"))
+        elif near := wording.nearest(name, known):
+            fix, remedies = f"did you mean {near}?", [remedy(renamed(word, near))]
+        remedies.append(wording.without(word, name))
         yield Problem("error", message, fix, word.span, remedies=tuple(remedies))
 
 
@@ -109,7 +109,7 @@ def unknown_parameter(case: Case[Server]) -> Iterator[Problem]:
         if name in known or name in DROPPED_PARAMETERS or not word.span:  # a stored one is already in the model
             continue
         meant, unsure = _HABITS.get(_bare(name)), bool(case.version.outside)
-        near = ["num_ctx"] if meant == _CONTEXT else difflib.get_close_matches(name.lower(), known, n=1, cutoff=0.75)
+        near = "num_ctx" if meant == _CONTEXT else wording.nearest(name, known, 0.75)
         message, fix = f"Ollama has no parameter {name}", "leave it out"
         remedies = [remedy(parameter(name, None), gives_up=f"whatever {name} was meant to do")]
         if name in PARAMETERS:
@@ -117,8 +117,8 @@ def unknown_parameter(case: Case[Server]) -> Iterator[Problem]:
         elif meant and meant != _CONTEXT:
             fix = f"set {meant} for the server instead"
         elif near:
-            fix = f"did you mean {near[0]}?"
-            remedies[:0] = [remedy(parameter(name, None), parameter(near[0], word.text))]
+            fix = f"did you mean {near}?"
+            remedies[:0] = [remedy(parameter(name, None), parameter(near, word.text))]
         yield Problem("warning" if unsure else "error", message, fix, word.span, unsure, tuple(remedies))
 
 
@@ -171,12 +171,10 @@ def variable_ignored(case: Case[Server]) -> Iterator[Problem]:
             continue
         elif name not in VARIABLES:
             message, unsure = f"Ollama has no variable {name}", bool(version.outside)
-            near = difflib.get_close_matches(
-                _bare(name).upper(), [one.removeprefix("OLLAMA_") for one in known], 1, 0.8
-            )
+            near = wording.nearest(_bare(name), (one.removeprefix("OLLAMA_") for one in known))
             if _bare(name) in PARAMETERS and _bare(name) not in _HABITS:
                 fix = f"give the model the parameter {_bare(name)}"
-            elif meant := _HABITS.get(_bare(name)) or (near and f"OLLAMA_{near[0]}"):
+            elif meant := _HABITS.get(_bare(name)) or (near and f"OLLAMA_{near}"):
                 fix = f"did you mean {meant}?"
                 change = change if meant in case.launch.env else renamed_variable(name, meant)
         elif name not in known:

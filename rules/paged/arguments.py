@@ -4,6 +4,7 @@ import json
 import re
 from typing import Any, NamedTuple
 
+from gpu_advisor.rules import wording
 from gpu_advisor.rules.engine import Problem
 from gpu_advisor.rules.launch import Launch, Span, Word
 from gpu_advisor.rules.paged import values
@@ -188,7 +189,7 @@ class Arguments:
         return key not in self.given or self._knows_word(flags(self.syntax)[f"--{key}"], self.given[key])
 
     def _knows_word(self, row: Flag, setting: Setting) -> bool:
-        words, fold = self._vocabulary(row), values.folded if row.folds else str
+        words, fold = self._vocabulary(row), wording.folded if row.folds else str
         if words is None or fold(setting.text) in map(fold, words):
             return True
         why, near = (

@@ -3,6 +3,7 @@
 import re
 from collections.abc import Iterator
 
+from gpu_advisor.rules import wording
 from gpu_advisor.rules.engine import Case, Checks, Problem
 from gpu_advisor.rules.launch import Word
 from gpu_advisor.rules.paged import values
@@ -47,7 +48,7 @@ def unknown_flag(case: Case[AnyServer]) -> Iterator[Problem]:
 def _unknown(settings: Settings, word: Word) -> tuple[str, str, tuple[Remedy, ...]]:
     title, version, name = settings.syntax.title, settings.version, word.text
     if not name:
-        return "this word follows no flag that takes a value", "remove it, or quote a value that has spaces", ()
+        return *wording.STRAY, ()
     meant, without = meant_by(name, settings.known), remedy(dropped(word), gives_up=f"the setting of {name}")
     if row := flags(settings.syntax).get(name) or (settings.known[meant[0]].flag if len(meant) == 1 else None):
         if row.before and version.since(row.before):
@@ -172,6 +173,4 @@ def unknown_value(case: Case[AnyServer]) -> Iterator[Problem]:
 
     Source: the file itself, which is never run.
     """
-    for word in case.server.setup.settings.unknown_values:
-        message = f"the value of {word.text} is not known"
-        yield Problem("warning", message, "write the value itself, or give it a default", word.span, uncertain=True)
+    yield from map(wording.not_known, case.server.setup.settings.unknown_values)

@@ -1,12 +1,12 @@
 """Values as the engines' parsers convert them, and what a refused one may have meant."""
 
 import contextlib
-import difflib
 import json
 import re
 from collections.abc import Collection, Iterable, Mapping
 from typing import Any
 
+from gpu_advisor.rules import wording
 from gpu_advisor.rules.paged.flags import Kind
 
 HIDDEN = "[secret]"
@@ -63,16 +63,8 @@ def whole_numbers(words: Iterable[object]) -> set[int]:
     return {int(text) for text in map(str, words) if text.isdecimal() and len(text) < 9}
 
 
-def folded(text: str) -> str:
-    return text.lower().replace("-", "_")
-
-
 def nearest(text: str, among: Collection[str], cutoff: float = 0.8) -> str | None:
-    """The one that a typo, another case or another kind of dash would explain."""
-    by_folded = {folded(word): word for word in sorted(among)}
-    text = folded(text[:80])
-    close = difflib.get_close_matches(_SYNONYMS.get(text, text), by_folded, n=1, cutoff=cutoff)
-    return by_folded[close[0]] if close else None
+    return wording.nearest(_SYNONYMS.get(text.lower(), text), among, cutoff)
 
 
 def listed(words: Collection[str], most: int = 12) -> str:

@@ -1,10 +1,10 @@
 """What stops strata-poly, and what it does otherwise than meant."""
 
-import difflib
 import re
 from collections.abc import Iterator
 
 from gpu_advisor.kernels.sizes import show_bytes
+from gpu_advisor.rules import wording
 from gpu_advisor.rules.engine import Case, Checks, Problem
 from gpu_advisor.rules.llama_cpp.values import meant_integer
 from gpu_advisor.rules.proposals import detached, dropped, flag, remedy, renamed, variable
@@ -60,16 +60,15 @@ def unknown_flag(case: Case[Server]) -> Iterator[Problem]:
     """
     for word in case.server.settings.unknown_flags:
         name = word.text.partition("=")[0]
-        near = [_HABITS[name]] if name in _HABITS else difflib.get_close_matches(name, SWITCHES + VALUED, 1, 0.75)
-        drop = remedy(dropped(word), gives_up=f"whatever {name} was meant to do")
+        near = _HABITS.get(name) or wording.nearest(name, SWITCHES + VALUED, 0.75)
         if name in VALUED:
             message, fix = f"strata-poly does not take {name}=VALUE", "put a space in place of the ="
             yield Problem("error", message, fix, word.span, remedies=(remedy(detached(word)),))
         elif not name.startswith("-"):
-            yield Problem("error", "this word follows no option that takes a value", "remove it", word.span)
+            yield Problem("error", *wording.STRAY, word.span)
         else:
-            fix = f"did you mean {near[0]}?" if near else "see strata-poly --help"
-            remedies = (*(remedy(renamed(word, other)) for other in near), drop)
+            fix = f"did you mean {near}?" if near else "see strata-poly --help"
+            remedies = (*([remedy(renamed(word, near))] if near else []), wording.without(word, name))
             yield Problem("error", f"strata-poly has no option {name}", fix, word.span, remedies=remedies)
 
 
@@ -116,7 +115,7 @@ def unknown_value(case: Case[Server]) -> Iterator[Problem]:
     """
     settings = case.server.settings
     for word in (*settings.unknown_words, *(settings.unknown[name] for name in _SIZING if name in settings.unknown)):
-        yield Problem("warning", f"{word.text} is not known here", "write the value itself", word.span, uncertain=True)
+        yield wording.not_known(word)
 
 
 @check

@@ -18,6 +18,7 @@ from gpu_advisor.rules.assessment import Finding
 from gpu_advisor.rules.changes import Change, RemoveFlag, SetFlag, SetVariable
 from gpu_advisor.rules.launch import Launch, Word
 from gpu_advisor.rules.recipes import ATTENTION, EXPORTED, FEATURES, FLAGS
+from gpu_advisor.units import whole_number
 
 _OTHER_NAMES = {
     "MODEL": ("MODEL_PATH",),
@@ -122,7 +123,7 @@ class Recipe:
 
     def _graphs_and_drafts(self) -> Iterator[Word]:
         mtp = self["MTP"]
-        depth = int(mtp.chars) if re.fullmatch(r"[0-9]{1,3}", mtp.chars) else 0
+        depth = whole_number(mtp.chars, 3) or 0
         if self["EAGER"].chars == "1":
             yield Word("--enforce-eager", self["EAGER"].span)
         elif self["COMPILATION_CONFIG"].chars:
@@ -154,7 +155,7 @@ class Recipe:
         return env
 
     def _number(self, key: str) -> int:
-        return int(self[key].chars) if re.fullmatch(r"[0-9]{1,18}", self[key].chars) else 0
+        return whole_number(self[key].chars, 18) or 0
 
     def _refusals(self) -> Iterator[Finding]:
         refused = faults.config_refused

@@ -1,6 +1,5 @@
 """A Compose file, with its .env, its override file and the files that it includes."""
 
-import difflib
 import functools
 import re
 from collections.abc import Iterator, Mapping, Sequence
@@ -26,6 +25,8 @@ from gpu_advisor.readers.configs.trees.node import Entry, Node, refusal
 from gpu_advisor.readers.configs.trees.strings import duplicates, not_strings
 from gpu_advisor.readers.configs.trees.variables import Variable
 from gpu_advisor.rules.assessment import Finding
+from gpu_advisor.rules.wording import nearest
+from gpu_advisor.units import whole_number
 
 _KEYS = """
 command entrypoint environment env_file image deploy devices gpus healthcheck ipc mem_limit network_mode ports
@@ -198,10 +199,9 @@ def _built(service: Service, source: Source) -> Stage:
 
 def _misspelt(own: Node) -> Iterator[Finding]:
     for name, (key, _) in own.entries.items():
-        meant = difflib.get_close_matches(name[:40].lower().replace("-", "_"), _KEYS, n=1, cutoff=0.86)
-        if meant and name not in _KEYS:
-            message, fix = f"Compose has no key {name}", f"did you mean {meant[0]}?"
-            yield faults.config_refused(message, fix, key.span, *[(key.span, meant[0])] * (meant[0] not in own))
+        if name not in _KEYS and (meant := nearest(name, _KEYS, 0.86)):
+            message, fix = f"Compose has no key {name}", f"did you mean {meant}?"
+            yield faults.config_refused(message, fix, key.span, *[(key.span, meant)] * (meant not in own))
 
 
 def _command(service: Service, key: str) -> Command | None:
@@ -258,7 +258,6 @@ def _configs(service: Service, root: Node) -> Iterator[tuple[str, Text]]:
 
 
 def _replicas(service: Service, servers: Sequence[Server]) -> Iterator[list[Server]]:
-    written = service.chars(service["deploy.replicas"] or service["scale"])
-    count = min(int(written), _MOST_REPLICAS) if re.fullmatch(r"[1-9][0-9]{0,5}", written) else 1
+    count = min(whole_number(service.chars(service["deploy.replicas"] or service["scale"])) or 1, _MOST_REPLICAS)
     for number in range(1, count + 1):
         yield [replace(server, name=f"{server.name}-{number}") if count > 1 else server for server in servers]

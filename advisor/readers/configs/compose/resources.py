@@ -4,24 +4,25 @@ import math
 import os
 import re
 from collections.abc import Callable, Iterator, Mapping
-from typing import Literal, TypeVar
+from typing import TypeVar
 
 from gpu_advisor.readers.configs import docker_units, faults
 from gpu_advisor.readers.configs.compose.service import Service
 from gpu_advisor.readers.configs.config import Mount
+from gpu_advisor.readers.configs.docker_limits import DEVICE_NODE, NAMED_DEVICE, Gpus, gpus_named, seconds_to_start
+from gpu_advisor.readers.configs.text import Text
 from gpu_advisor.readers.configs.trees import edits
 from gpu_advisor.readers.configs.trees.node import Node
 from gpu_advisor.readers.configs.trees.strings import not_strings
 from gpu_advisor.readers.configs.trees.variables import Variable
 from gpu_advisor.rules.changes import SetEnclosure
 from gpu_advisor.rules.launch import Enclosure, Given, Span, Word
+from gpu_advisor.units import whole_number
 
-Gpus = Given[int | tuple[str, ...] | Literal["all"]]
 Value = TypeVar("Value")
 
 _REQUESTS = "deploy.resources.reservations.devices"
 _LIMIT = "deploy.resources.limits.memory"
-_INTERVAL_S, _RETRIES = 30.0, 3
 
 
 def enclosure(service: Service, span: Span, env: Mapping[str, Variable], mounts: tuple[Mount, ...]) -> Enclosure:
@@ -64,10 +65,6 @@ def _size(service: Service, node: Node) -> Given[int] | None:
     return Given(_parsed(service, node, docker_units.size_bytes, "a size such as 16g"), node.span)
 
 
-def _count(chars: str) -> int | None:
-    return int(chars) if re.fullmatch(r"-?[0-9]{1,9}", chars) else None
-
-
 def _requests(service: Service) -> list[Node]:
     wanted = ("gpu", "nvidia", "cdi")
     asked = (
@@ -78,29 +75,22 @@ def _requests(service: Service) -> list[Node]:
     return [*service["gpus"].items, *asked]
 
 
-def _gpus(service: Service, env: Mapping[str, Variable]) -> Gpus | None:
+def _gpus(service: Service, env: Mapping[str, Variable]) -> Given[Gpus] | None:
     if requests := _requests(service):
         return _requested(service, requests)
-    devices = [(service.chars(node["source"] or node), node.span) for node in service.items("devices")]
-    if named := [(chars, span) for chars, span in devices if "/gpu=" in chars]:
-        return _by_ids([chars for chars, _ in named], named[0][1])
+    devices = [service.text(node["source"] or node) for node in service.items("devices")]
+    if named := [text for text in devices if NAMED_DEVICE.match(text.chars)]:
+        return gpus_named(named)
     if (runtime := service["runtime"]) and service.chars(runtime) == "nvidia":
         visible = env.get("NVIDIA_VISIBLE_DEVICES")
-        if visible and not visible.value.known:
-            return Given(None, visible.value.span)
-        return _by_ids([visible.value.chars], visible.value.span) if visible else Given("all", runtime.span)
-    spans = [span for chars, span in devices if re.match(r"/dev/(kfd|dri|nvidia|dxg)", chars)]
+        return gpus_named([visible.value if visible else Text.plain("all")], runtime.span)
+    spans = [text.span for text in devices if DEVICE_NODE.match(text.chars)]
     spans += [node.span for node in (service["gpus"], runtime) if node and node.text not in ("runc", "crun")]
     spans += [service["privileged"].span] * service["privileged"].is_true
     return Given("all", spans[0]) if spans else None
 
 
-def _by_ids(written: list[str], span: Span | None) -> Gpus:
-    ids = tuple(name.strip().rpartition("=")[2] for chars in written for name in chars.split(","))
-    return Given("all" if "all" in ids else 0 if ids in (("none",), ("void",), ("",)) else ids, span)
-
-
-def _requested(service: Service, requests: list[Node]) -> Gpus:
+def _requested(service: Service, requests: list[Node]) -> Given[Gpus]:
     listed = [node for request in requests for node in request["device_ids"].items]
     service.findings += not_strings(listed, "Compose")
     for request in requests:
@@ -108,35 +98,28 @@ def _requested(service: Service, requests: list[Node]) -> Gpus:
             message = "a request has count or device_ids, not both"
             service.findings.append(faults.config_refused(message, "remove one of them", request["count"].span))
     if listed:
-        texts = [service.text(node) for node in listed]
-        known = all(text.known for text in texts)
-        return _by_ids([text.chars for text in texts], listed[0].span) if known else Given(None, listed[0].span)
+        return Given(gpus_named([*map(service.text, listed)]).value, listed[0].span)
     count = requests[0]["count"]
     if not count or service.chars(count).lower() in ("all", "-1"):
         return Given("all", (count or requests[0]).span)
-    return Given(_parsed(service, count, _count, "a number or `all`"), count.span)
-
-
-def _health(service: Service) -> tuple[float | None, float | None]:
-    """The seconds before failures count, and those that the retries then take."""
-
-    def setting(key: str, parse: Callable[[str], float | None], default: float, expected: str) -> float | None:
-        node = service[f"healthcheck.{key}"]
-        return _parsed(service, node, parse, expected) if node else default
-
-    start = setting("start_period", docker_units.seconds, 0, "a time such as 90s or 5m")
-    interval = setting("interval", docker_units.seconds, _INTERVAL_S, "a time such as 30s")
-    retries = setting("retries", _count, _RETRIES, "a whole number")
-    return start, None if interval is None or retries is None else (interval or _INTERVAL_S) * (retries or _RETRIES)
+    return Given(_parsed(service, count, whole_number, "a number or `all`"), count.span)
 
 
 def _startup(service: Service) -> Given[float] | None:
     check, test = service["healthcheck"], service["healthcheck.test"]
     if not check or service["healthcheck.disable"].is_true or [node.text for node in test.items] == ["NONE"]:
         return None
-    start, retrying = _health(service)
+
+    def setting(key: str, parse: Callable[[str], float | None], expected: str) -> float | None:
+        return _parsed(service, node, parse, expected) if (node := service[f"healthcheck.{key}"]) else 0
+
+    seconds = seconds_to_start(
+        setting("start_period", docker_units.seconds, "a time such as 90s or 5m"),
+        setting("interval", docker_units.seconds, "a time such as 30s"),
+        setting("retries", whole_number, "a whole number"),
+    )
     place = service["healthcheck.start_period"] or service["healthcheck.retries"] or test or check
-    return Given(None if start is None or retrying is None else start + retrying, place.span)
+    return Given(seconds, place.span)
 
 
 def _published(service: Service) -> Iterator[Word]:

@@ -1,7 +1,6 @@
 """Kubernetes manifests. A container has its GPUs to itself."""
 
 import functools
-import re
 from collections import Counter
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
@@ -18,6 +17,7 @@ from gpu_advisor.readers.configs.trees.loader import Document
 from gpu_advisor.readers.configs.trees.node import MAX_LENGTH, Node
 from gpu_advisor.readers.configs.trees.strings import duplicates, not_strings
 from gpu_advisor.readers.configs.trees.variables import Variable
+from gpu_advisor.units import whole_number
 
 _SETS = "spec.leaderWorkerTemplate"
 _RAY_WORKERS = ("spec.workerGroupSpecs", "spec.template.spec.workerGroupSpecs")
@@ -55,7 +55,7 @@ def _nodes(one: Node) -> int | None:
     """Of a LeaderWorkerSet or a Ray cluster."""
     workers = [group["replicas"].text for path in _RAY_WORKERS for group in one.at(path).items]
     counts = ["1", *workers] if workers else [one.at(f"{_SETS}.size").text]
-    return sum(int(count) for count in counts if re.fullmatch(r"[0-9]{1,2}", count)) or None
+    return sum(whole_number(count, 2) or 0 for count in counts) or None
 
 
 def _containers(one: Node, cluster: Cluster) -> Iterator[Container]:

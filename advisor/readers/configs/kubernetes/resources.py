@@ -5,17 +5,18 @@ import posixpath
 import re
 from collections.abc import Iterator
 from pathlib import Path
-from typing import Literal
 
 from gpu_advisor.kernels.sizes import GIB
 from gpu_advisor.readers.configs import faults
 from gpu_advisor.readers.configs.config import Mount
+from gpu_advisor.readers.configs.docker_limits import DEVICE_NODE, Gpus
 from gpu_advisor.readers.configs.kubernetes.cluster import Environment
 from gpu_advisor.readers.configs.trees import edits
 from gpu_advisor.readers.configs.trees.node import Node
 from gpu_advisor.rules.assessment import Finding
 from gpu_advisor.rules.changes import SetEnclosure
 from gpu_advisor.rules.launch import Enclosure, Given, Word
+from gpu_advisor.units import whole_number
 
 _QUANTITY = re.compile(
     r"\+?([0-9]{1,19}(?:\.[0-9]{0,19})?|\.[0-9]{1,19})(?:([KMGTPE])i|([mkMGTPE])|[eE]([-+]?[0-9]{1,2}))?"
@@ -74,7 +75,7 @@ def _gpu_counts(container: Node, part: str) -> list[Node]:
     return [entry.value for name, entry in container["resources"][part].entries.items() if _GPU.fullmatch(name)]
 
 
-def _gpus(pod: Node, container: Node, env: Environment) -> Given[int | tuple[str, ...] | Literal["all"]] | None:
+def _gpus(pod: Node, container: Node, env: Environment) -> Given[Gpus] | None:
     limits, requests = _gpu_counts(container, "limits"), _gpu_counts(container, "requests")
     if requests and (not limits or limits[0].text != requests[0].text):
         message, fix = "GPUs are asked for by a limit, which a request must equal", "put the count under limits"
@@ -85,7 +86,7 @@ def _gpus(pod: Node, container: Node, env: Environment) -> Given[int | tuple[str
     if claims := container.at("resources.claims"):
         return Given(None, claims.span)
     paths = (volume.at("hostPath.path") for _, volume in _mounted(pod, container))
-    nodes = [node for node in paths if node.text.startswith(("/dev/kfd", "/dev/dri", "/dev/nvidia"))]
+    nodes = [node for node in paths if DEVICE_NODE.match(node.text)]
     nodes += [pod["runtimeClassName"]] * ("nvidia" in pod["runtimeClassName"].text)
     nodes += [node for node in [container.at("securityContext.privileged")] if node.is_true]
     return Given("all", nodes[0].span) if nodes else None
@@ -127,8 +128,7 @@ def _probe(container: Node) -> Node:
 
 
 def _timing(probe: Node) -> list[int]:
-    texts = ((probe[key].text, default) for key, default in _PROBE_DEFAULTS.items())
-    return [(int(text) if re.fullmatch(r"[0-9]{1,9}", text) else 0) or default for text, default in texts]
+    return [whole_number(probe[key].text) or default for key, default in _PROBE_DEFAULTS.items()]
 
 
 def _allowed_s(probe: Node) -> float:

@@ -4,11 +4,13 @@ import functools
 import re
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
+from pathlib import Path
 
 from gpu_advisor.readers.configs import faults, shell, unshelled
 from gpu_advisor.readers.configs.config import Config, Replacement, Server
 from gpu_advisor.readers.configs.llama_swap import macros, routing
 from gpu_advisor.readers.configs.llama_swap.macros import Macros
+from gpu_advisor.readers.configs.processes.process import Process
 from gpu_advisor.readers.configs.source import Source
 from gpu_advisor.readers.configs.text import Text
 from gpu_advisor.readers.configs.together import grouped
@@ -19,6 +21,7 @@ from gpu_advisor.readers.configs.trees.strings import duplicates
 from gpu_advisor.rules.assessment import Finding
 from gpu_advisor.rules.changes import Change, SetEnclosure
 from gpu_advisor.rules.launch import Enclosure, Given
+from gpu_advisor.units import whole_number
 
 _WINDOWS = re.compile(r"""(?<![^\s"'=])[A-Za-z]:\\|\.exe\b""")
 _WINDOWS_RULES = unshelled.Rules(escape=r'\\(")', escape_in_quotes=r'\\(")')
@@ -33,8 +36,7 @@ def read(source: Source, document: Document) -> Config:
     findings = [*duplicates(document, faults.duplicate_key), *macros.refusals(root["macros"]), *_shared_aliases(root)]
     shared = {name: (number, entry) for number, (name, entry) in enumerate(root["macros"].entries.items())}
     has_windows_macro = any(_WINDOWS.search(entry.value.text) for _, entry in shared.values())
-    start = root["startPort"].text
-    port = int(start) if re.fullmatch(r"[0-9]{1,5}", start) else _FIRST_PORT
+    port = whole_number(root["startPort"].text, 5) or _FIRST_PORT
     servers, expanded = dict[str, list[Server]](), 0
     for name in sorted(models):  # the order in which it deals the ports
         own = Macros(
@@ -60,7 +62,7 @@ def _timed(server: Server, model: Node, root: Node) -> Server:
     if server.launch.enclosure or model["checkEndpoint"].text == "none":
         return server
     node = root[_TIMEOUT]
-    seconds = max(_LEAST_TIMEOUT_S, int(node.text)) if re.fullmatch(r"[0-9]{1,9}", node.text) else None
+    seconds = None if (written := whole_number(node.text)) is None else max(_LEAST_TIMEOUT_S, written)
     given = Given[float](seconds, node.span) if node else Given[float](_USUAL_TIMEOUT_S)
 
     def edit(change: Change) -> Sequence[Replacement] | None:
@@ -115,7 +117,8 @@ def _servers(entry: Entry, own: Macros, words: Sequence[Text], source: Source) -
     own.findings += _faults(model, own, words)
     assigned = variables.assigned(model["env"], lambda node: own.expanded(node.traced))
     env = {name: variable for name, variable in assigned if variable}
-    found = shell.launched(words, {name: variable.value for name, variable in env.items()}, source, contained=False)
+    values = {name: variable.value for name, variable in env.items()}
+    found = shell.started([Process(words=tuple(words), env=values, home=Path.home().as_posix())], source, range(1, 2))
 
     def add(name: str, value: str) -> edits.Edit:
         return edits.with_items(model, ["env"], [f"{name}={value}"])

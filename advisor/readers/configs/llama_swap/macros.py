@@ -1,6 +1,5 @@
 """llama-swap's ${name}, replaced as internal/config/macros.go does."""
 
-import difflib
 import re
 from collections.abc import Iterator, Mapping
 
@@ -8,6 +7,7 @@ from gpu_advisor.readers.configs import faults, unshelled
 from gpu_advisor.readers.configs.text import Text
 from gpu_advisor.readers.configs.trees.node import MAX_LENGTH, Entry, Node, too_long
 from gpu_advisor.rules.assessment import Finding
+from gpu_advisor.rules.wording import nearest
 
 _REFERENCE = re.compile(r"\$\{(env\.[A-Za-z_]\w*|[\w-]+)\}", re.ASCII)
 _PASSED_OVER = re.compile(r"^[ \t]*+#.*|\\(?=[ \t\r]*+$)", re.MULTILINE)
@@ -70,10 +70,8 @@ class Macros:
             return faults.undefined_macro(
                 f"{name} is not defined above the macro that uses it", "move it up", place.span
             )
-        near = difflib.get_close_matches(
-            name[:63], [*self._own, *list(self._shared)[:200], *self._builtin], n=1, cutoff=0.8
-        )
+        near = nearest(name, [*self._own, *list(self._shared)[:200], *self._builtin])
         message, span = f"there is no macro {name[:63]}", place.span
         if near and span:
-            return faults.undefined_macro(message, f"did you mean ${{{near[0]}}}?", span, (span, f"${{{near[0]}}}"))
+            return faults.undefined_macro(message, f"did you mean ${{{near}}}?", span, (span, f"${{{near}}}"))
         return faults.undefined_macro(message, f"define it under macros, or write ${{env.{name[:63]}}}", span)

@@ -5,11 +5,12 @@ import re
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
 from pathlib import Path
-from typing import Literal, TypeVar
+from typing import TypeVar
 
 from gpu_advisor.kernels.gpu import VISIBILITY_VARIABLES
 from gpu_advisor.readers.configs import docker_units, faults, images, slips
 from gpu_advisor.readers.configs.config import Mount
+from gpu_advisor.readers.configs.docker_limits import DEVICE_NODE, NAMED_DEVICE, Gpus, gpus_named, seconds_to_start
 from gpu_advisor.readers.configs.encodings import unreadable
 from gpu_advisor.readers.configs.processes.editor import Place, filled
 from gpu_advisor.readers.configs.processes.options import Option, options_of
@@ -18,9 +19,9 @@ from gpu_advisor.readers.configs.source import Source
 from gpu_advisor.readers.configs.text import UNKNOWN, Text
 from gpu_advisor.rules.assessment import Finding
 from gpu_advisor.rules.launch import Enclosure, Given, Word
+from gpu_advisor.units import whole_number
 
 Value = TypeVar("Value")
-Gpus = int | tuple[str, ...] | Literal["all"]
 
 SWITCHES = frozenset(
     """-d -i -t -P -q --detach --disable-content-trust --help --init --interactive --no-healthcheck --oom-kill-disable
@@ -52,7 +53,6 @@ VALUED = frozenset(
 _ONLY_DOCKERS = {"--gpus", "--ipc", "--shm-size", "--runtime", "--network", "--rm", "--restart", "--privileged"}
 _BEFORE_THE_VERB = {"-H", "--host", "-c", "--context", "--config", "-l", "--log-level", "--root", "--runtime", "--url"}
 _MOST_STRAYS = 16
-_HEALTH = {"--health-start-period": 0.0, "--health-interval": 30.0}
 
 
 def contained(outer: Process, source: Source) -> Process:
@@ -247,41 +247,30 @@ class _Run:
         if self.last("--gpus"):
             return self._setting(_gpu_request, "--gpus", example="""all, 2 or '"device=0,1"', with both quotes""")
         devices = self.values("--device")
-        if named := [text for text in devices if re.match(r"\w+\.com/gpu=", text.chars)]:
-            ids = tuple(text.chars.partition("=")[2] for text in named)
-            return Given("all" if "all" in ids else ids if all(text.known for text in named) else None, named[0].span)
+        if named := [text for text in devices if NAMED_DEVICE.match(text.chars)]:
+            return gpus_named(named)
         if (runtime := self.last("--runtime")) or self.outer.program == "nvidia-docker":
-            visible = env.get("NVIDIA_VISIBLE_DEVICES", Text.plain("all"))
-            ids = () if visible.chars in ("", "none", "void") else tuple(visible.chars.split(","))
-            span = visible.span or (runtime.span if runtime else None)
-            return Given("all" if visible.chars == "all" else ids if visible.known else None, span)
-        nodes = [text for text in devices if re.match(r"/dev/(kfd|dri|dxg|nvidia)|\0", text.chars)]
+            return gpus_named([env.get("NVIDIA_VISIBLE_DEVICES", Text.plain("all"))], runtime.span if runtime else None)
+        nodes = [text for text in devices if DEVICE_NODE.match(text.chars) or text.chars.startswith(UNKNOWN)]
         nodes += [text for text in self.values("-v", "--volume") if re.match(r"/dev(/dri|/kfd)?/?:", text.chars)]
         nodes += [option.word for option in [self.switch("--privileged")] if option]
         return Given("all", nodes[0].span) if nodes else Given(None) if self.doubtful else None
 
     def _startup(self) -> Given[float] | None:
-        """After the start period, so many failures in a row make it unhealthy."""
         checked = any(option.name.startswith("--health-") for option in self.options)
         if not checked or self.switch("--no-healthcheck"):
             return None
         period, interval = (
-            self._setting(docker_units.seconds, name, example="90s or 5m") or Given(default)
-            for name, default in _HEALTH.items()
+            self._setting(docker_units.seconds, name, example="90s or 5m") or Given(0.0)
+            for name in ("--health-start-period", "--health-interval")
         )
-        retries = self._setting(_count, "--health-retries", example="3") or Given(3)
+        retries = self._setting(whole_number, "--health-retries", example="3") or Given(0)
         span = period.span or interval.span or retries.span or next(iter(self.values("--health-cmd")), Text()).span
-        if period.value is None or interval.value is None or retries.value is None:
-            return Given(None, span)
-        return Given(period.value + (interval.value or 30) * (retries.value or 3), span)
+        return Given(seconds_to_start(period.value, interval.value, retries.value), span)
 
 
 def _is_image(word: Text) -> bool:
     return bool(re.search(r"image|:[\w.-]+\Z", word.shown[-200:], re.I) or images.image_named(word.shown[:400]).engine)
-
-
-def _count(text: str) -> int | None:
-    return int(text) if re.fullmatch(r"[0-9]{1,9}", text) else None
 
 
 def _fields(text: str) -> list[str]:
@@ -297,4 +286,4 @@ def _gpu_request(text: str) -> Gpus | None:
         ids = tuple(fields["device"].split(","))
         return None if fields.get("count", "0") != "0" else "all" if ids == ("all",) else ids
     count = fields.get("count", "1")
-    return "all" if count in ("all", "-1") else _count(count)
+    return "all" if count in ("all", "-1") else whole_number(count)

@@ -92,24 +92,10 @@ def variables(source: Source, given: Mapping[str, Text] | None = None) -> Mappin
     return {name: value for name, value in held.items() if value.assignment}
 
 
-def launched(
-    words: Sequence[Text],
-    env: Mapping[str, Text],
-    source: Source,
-    folder: str | None = None,
-    *,
-    contained: bool = True,
-    files: Mapping[str, Text] | None = None,
-) -> Config:
-    """The servers that some words start, through any wrappers and shells. `files` are scripts, by their path."""
-    home = "/root" if contained else Path.home().as_posix()
-    process = Process(words=tuple(words), env=env, folder=folder, home=home, contained=contained)
-    return started([process], source, range(1, 2), files)
-
-
 def started(
     processes: Sequence[Process], source: Source, lines: range, files: Mapping[str, Text] | None = None
 ) -> Config:
+    """The servers that some commands start, through any wrappers and shells. `files` are scripts, by their path."""
     reading = Reading(source, Budget(source.name), files=files or {})
     for process in processes:
         Shell(reading, process, (lines,)).start(process)

@@ -8,6 +8,7 @@ from gpu_advisor.readers.configs.processes.options import options_of
 from gpu_advisor.readers.configs.shell.flow import Flow
 from gpu_advisor.readers.configs.shell.state import ARGUMENTS, OUTPUT, Variable, array
 from gpu_advisor.readers.configs.text import UNKNOWN, Text
+from gpu_advisor.units import whole_number
 
 Builtin = Callable[[Flow, str, Sequence[Text]], bool | None]
 """Gives its status."""
@@ -23,7 +24,7 @@ def _operands(words: Sequence[Text], takes: str = "") -> tuple[Text, ...]:
 
 
 def _count(words: Sequence[Text]) -> int | None:
-    return 1 if not words else int(words[0].chars) if re.fullmatch(r"[0-9]{1,9}", words[0].chars) else None
+    return whole_number(words[0].chars) if words else 1
 
 
 @_builtin(":", "true", "false", "trap", "shopt", "ulimit", "umask", "sleep", "alias")

@@ -1,12 +1,12 @@
 """A Podman Quadlet: the `podman run` that is made of a [Container] section (podman-systemd.unit(5))."""
 
-import difflib
 from collections.abc import Iterator
 
 from gpu_advisor.readers.configs.systemd import syntax
 from gpu_advisor.readers.configs.systemd.syntax import Entry
 from gpu_advisor.readers.configs.systemd.unit import Unit
 from gpu_advisor.readers.configs.text import Text
+from gpu_advisor.rules.wording import nearest
 
 _OPTIONS = {
     "AddDevice": "--device",
@@ -54,8 +54,6 @@ def _entries(unit: Unit) -> Iterator[tuple[str, Entry]]:
             unit.refuses(place, "this line sets nothing", "end the line above with a backslash, as its last character")
         elif key in _READ:
             yield key, entry
-        elif not key.startswith(_THEIR_KIN):
-            known = {name.lower(): name for name in _READ}
-            for near in difflib.get_close_matches(key[:40].lower(), known, n=1, cutoff=0.75):
-                unit.refuses(place, f"a Quadlet has no key {key}", f"did you mean {known[near]}?", (place, known[near]))
-                yield known[near], entry
+        elif not key.startswith(_THEIR_KIN) and (meant := nearest(key, _READ, 0.75)):
+            unit.refuses(place, f"a Quadlet has no key {key}", f"did you mean {meant}?", (place, meant))
+            yield meant, entry

@@ -6,6 +6,7 @@ from typing import NamedTuple
 
 from gpu_advisor.readers.configs import faults, unshelled
 from gpu_advisor.readers.configs.config import Replacement
+from gpu_advisor.readers.configs.processes.process import SHELLS, program_name
 from gpu_advisor.readers.configs.text import Text
 from gpu_advisor.readers.configs.trees import edits
 from gpu_advisor.readers.configs.trees.node import Node
@@ -14,7 +15,6 @@ from gpu_advisor.rules.changes import Change, RemoveFlag, SetFlag
 from gpu_advisor.rules.launch import Word
 
 _JOINED = re.compile(r"--?[A-Za-z][\w.-]*(=\S*\s+-|\s+\S)")
-_SHELL = re.compile(r"(.*/)?(ba|da|z|a)?sh")
 _SEVERAL = re.compile(r"\S\s+--[A-Za-z]")
 
 
@@ -31,7 +31,7 @@ def items(node: Node, expand: Callable[[Node], Text] = lambda item: item.traced)
 
 def parted(listed: Sequence[Item], findings: list[Finding], after: Sequence[Text] = ()) -> Iterator[Text]:
     """The words, with those that share an item by mistake taken apart. What follows a shell's -c is its own affair."""
-    before, in_shell = after[-1].chars if after else "", any(_SHELL.fullmatch(word.chars) for word in after)
+    before, in_shell = after[-1].chars if after else "", any(program_name(word) in SHELLS for word in after)
     for item in listed:
         chars = item.value.chars
         is_value = before.startswith("-") and "=" not in before
@@ -41,7 +41,7 @@ def parted(listed: Sequence[Item], findings: list[Finding], after: Sequence[Text
             yield from unshelled.split(item.value, [])
         else:
             yield item.value
-        in_shell |= bool(_SHELL.fullmatch(chars))
+        in_shell |= program_name(item.value) in SHELLS
         before = chars
 
 
