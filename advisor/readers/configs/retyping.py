@@ -31,7 +31,7 @@ from gpu_advisor.readers.configs.source import Source
 from gpu_advisor.rules.assessment import Finding
 from gpu_advisor.rules.launch import Span
 
-_MOST_EDITS = 5000
+_MOST_EDITS, _LONGEST_FILE = 5000, 1_000_000
 _COMMENT = r"(?<!\S)#.*|^;.*"
 _TEXT = rf'''{_COMMENT}|"""(?s:.){{0,9999}}?"""|(?<![\w\\])(?:"(?:\\.|[^"\\\n]){{0,999}}+"|'(?!\{{)[^'\n]{{0,999}}+')'''
 """But for JSON in single quotes, whose own quotes are syntax."""
@@ -224,7 +224,8 @@ def _together(suspects: Mapping[Kind, Edits], name: str) -> list[Edit]:
 
 
 def _edits(kind: Kind, source: Source) -> Edits:
-    files = (file for file in (source, *source.included.values()) if kind.in_ascii or not file.text.isascii())
+    files = (file for file in (source, *source.included.values()) if len(file.text) <= _LONGEST_FILE)
+    files = (file for file in files if kind.in_ascii or not file.text.isascii())
     return {file.name: edits for file in files if (edits := _edits_in(kind, file.text))}
 
 
