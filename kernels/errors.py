@@ -11,3 +11,7 @@ class GpuError(AdvisorError):
 
 class OutOfMemoryError(GpuError):
     """The card could not make an allocation."""
+
+
+class PoolUnusableError(GpuError):
+    """An elastic pool was closed, or lost its memory. No address that it gave may be used again."""

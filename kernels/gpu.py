@@ -1,15 +1,19 @@
 """What a card is, as far as a kernel cares: its architecture's abilities and its size."""
 
+import os
 import re
 from collections.abc import Mapping
 from dataclasses import dataclass
 from functools import cached_property
+from pathlib import Path
 from typing import Literal
 
 from gpu_advisor.kernels.sizes import KIB, ceil_div
 
 Backend = Literal["cuda", "hip", "opencl"]
 Family = Literal["pascal", "volta", "turing", "ada", "gcn", "cdna", "rdna1", "rdna3", "other"]
+
+SYSFS = Path(os.environ.get("GPU_ADVISOR_SYSFS") or "/sys")
 
 
 @dataclass(frozen=True)

@@ -248,6 +248,8 @@ class Engine(Generic[Resolved]):
     shared_memory: Callable[[Resolved], SharedMemory] = lambda _: SharedMemory()
     runs_on_cpu: bool = False
     """Whether it starts all the same when it finds no card."""
+    caches_experts: bool = False
+    """Whether it keeps them in memory that shrinks and regrows. Its plan's folder then holds our elastic pool."""
     script: str = "run.sh.j2"
     usage: str = ""
     """What else a user must do, where the command alone does not start the server."""

@@ -29,20 +29,22 @@ FamilyName = Annotated[
 Shapes = Annotated[list[str] | None, typer.Option("--shape", metavar="SHAPE", help=f"{_FORMS} Default: a usual set.")]
 Types = Annotated[list[str] | None, typer.Option("--type", metavar="TYPE", help=_TYPE_HELP)]
 DeviceNumber = Annotated[int, typer.Option("--device", metavar="N", help="Which card, as `probe` numbers them.")]
+Folder = Annotated[Path, typer.Option(metavar="DIR", help="The folder to write.")]
+Force = Annotated[bool, typer.Option("--force", help="Overwrite edited files.")]
 app = typer.Typer(help="Write out the kernels, and check and time them on this machine's GPU.", no_args_is_help=True)
 
 
 @app.command()
 def emit(
     shape: Annotated[str, typer.Option("--shape", metavar="SHAPE", help=_FORMS)],
-    out: Annotated[Path, typer.Option(metavar="DIR", help="The folder to write.")],
+    out: Folder,
     family: FamilyName = "decode",
     kind: Annotated[str, typer.Option("--type", metavar="TYPE", help=_TYPE_HELP)] = "f16",
     gpu: options.Gpus = None,
     profile: options.ProfileFile = None,
     backend: options.BackendOption = None,
     device: DeviceNumber = 0,
-    force: Annotated[bool, typer.Option("--force", help="Overwrite edited files.")] = False,
+    force: Force = False,
     json: options.Json = False,
 ) -> None:
     """Write a family with a C launcher, a Makefile and a self-test. It is measured first if the card is here."""
@@ -59,6 +61,18 @@ def emit(
     paths = write_files(out, standalone_files(card, wanted), force=force)
     if json:
         _print_json(gpu=card.gpu, files=paths)
+    else:
+        print(*paths, sep="\n")
+
+
+@app.command()
+def pool(out: Folder, force: Force = False, json: options.Json = False) -> None:
+    """Write the elastic VRAM pool as a C++ header for CUDA and HIP, with a Makefile and a self-test."""
+    from gpu_advisor.writers.folder import write_pool
+
+    paths = write_pool(out, force=force)
+    if json:
+        _print_json(files=paths)
     else:
         print(*paths, sep="\n")
 

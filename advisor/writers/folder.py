@@ -8,6 +8,7 @@ from gpu_advisor.rules.choices import server_targets
 from gpu_advisor.rules.engines import engine_named
 from gpu_advisor.rules.leapquant import delta_targets
 from gpu_advisor.writers.kernel import kernel_files
+from gpu_advisor.writers.pool import pool_files
 from gpu_advisor.writers.recipe import recipe_files
 from gpu_advisor.writers.saving import write_files
 from gpu_advisor.writers.script import shell_scripts
@@ -27,6 +28,8 @@ def write_plan(plan: Plan, folder: Path | str, *, force: bool = False) -> list[P
     if window := plan.choices.leapquant_window.value:
         for device, layer in delta_targets(engine, plan.model, server, plan.workload, int(window)):
             files |= kernel_files(device, layer)
+    if engine.caches_experts:
+        files |= {f"kernels/pool/{name}": data for name, data in pool_files().items()}
     files["report.html"] = page(plan).encode()
     files |= recipe_files(plan)
     if plan.drop_in and plan.drop_in.in_use:
@@ -34,3 +37,8 @@ def write_plan(plan: Plan, folder: Path | str, *, force: bool = False) -> list[P
 
         files |= drop_in_files(server)
     return write_files(Path(folder), files, force=force)
+
+
+def write_pool(folder: Path | str, *, force: bool = False) -> list[Path]:
+    """The elastic pool's C++ header, its self-test and a Makefile."""
+    return write_files(Path(folder), pool_files(), force=force)

@@ -4,12 +4,12 @@ import platform
 from pathlib import Path
 from typing import NamedTuple
 
+from gpu_advisor.kernels.gpu import SYSFS
 from gpu_advisor.kernels.sizes import GIB
 from gpu_advisor.probes import catalog
 from gpu_advisor.probes.drivers.report import Report, holder
 from gpu_advisor.probes.profile import Vram
 
-SYSFS = Path("/sys")
 _HOT_MILLIDEGREES = 5000
 """This near to a sensor's limit, the card slows itself."""
 

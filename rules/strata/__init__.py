@@ -26,6 +26,7 @@ STRATA: Engine[resolve.Server] = Engine(
     knobs=knobs.KNOBS,
     port=8095,
     listener=lambda server: server.listener,
+    caches_experts=True,
     script="run-strata.sh.j2",
     key_variable="STRATA_API_KEY",
     usage="Strata's server starts this from a run config. The script under --out writes that, and starts the server.",

@@ -1,0 +1,1 @@
+"""The elastic pool's header, less its policy, which is translated from Python."""
