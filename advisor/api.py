@@ -7,9 +7,10 @@ from typing import Any, TypedDict, Unpack
 from gpu_advisor.fix import Fix
 from gpu_advisor.fixing.saving import write_fix
 from gpu_advisor.kernels.attention.shape import AttentionShape
-from gpu_advisor.kernels.errors import AdvisorError
+from gpu_advisor.kernels.errors import AdvisorError, PoolUnusableError
 from gpu_advisor.kernels.gpu import Backend
 from gpu_advisor.kernels.leapquant.shape import DeltaShape
+from gpu_advisor.kernels.pool.elastic import ElasticPool
 from gpu_advisor.machine import Machine, Progress, quietly, this_machine
 from gpu_advisor.plan import Plan
 from gpu_advisor.probes.profile import Profile
@@ -31,7 +32,7 @@ from gpu_advisor.validation.request import Request
 from gpu_advisor.validation.validator import Validator
 from gpu_advisor.verification import Comparison, Verification
 from gpu_advisor.verifying.options import Trial
-from gpu_advisor.writers.folder import write_plan
+from gpu_advisor.writers.folder import write_plan, write_pool
 from gpu_advisor.writers.rendered import Rendered, write_rendered
 
 __all__ = [
@@ -39,6 +40,7 @@ __all__ = [
     "Build",
     "Comparison",
     "Deployment",
+    "ElasticPool",
     "Finding",
     "Fix",
     "Log",
@@ -46,6 +48,7 @@ __all__ = [
     "Model",
     "Placement",
     "Plan",
+    "PoolUnusableError",
     "Profile",
     "Rendered",
     "Report",
@@ -66,6 +69,7 @@ __all__ = [
     "verify",
     "write_fix",
     "write_plan",
+    "write_pool",
     "write_rendered",
 ]
 
