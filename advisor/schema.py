@@ -18,6 +18,7 @@ from gpu_advisor.kernels.errors import AdvisorError
 from gpu_advisor.kernels.gpu import Gpu
 from gpu_advisor.plan import Advice, Outline, Plan, Versioned
 from gpu_advisor.probes.profile import Profile, Record
+from gpu_advisor.probes.samples import Sample
 from gpu_advisor.rules.assessment import Finding, Verdict
 from gpu_advisor.verification import Comparison, Verification
 
@@ -71,9 +72,12 @@ class Rendered(Versioned):
     notes: tuple[str, ...]
 
 
-class Emitted(Versioned):
-    gpu: Gpu
+class Written(Versioned):
     files: tuple[str, ...]
+
+
+class Emitted(Written):
+    gpu: Gpu
 
 
 class _OfAFamily(Record):
@@ -126,7 +130,9 @@ ANSWERS: dict[str, Any] = {
     "render": Rendered | Server | UnreadServer | Servers,  # a config that will fail gets validate's answer
     "verify": Verification | Comparison,
     "probe": Profile,
+    "probe-watch": Sample,  # on each line
     "kernels-emit": Emitted,
+    "kernels-pool": Written,
     "kernels-check": Checked,
     "kernels-bench": Timed,
     "plan": Plan,

@@ -10,7 +10,7 @@ from gpu_advisor.kernels.leapquant.shape import DeltaShape
 from gpu_advisor.probes import discovery, store
 from gpu_advisor.probes.drivers.report import THROTTLED, Report
 from gpu_advisor.probes.host import local_host
-from gpu_advisor.probes.profile import Device, Figure, Link, Profile, Rate
+from gpu_advisor.probes.profile import Device, Figure, Link, Party, Profile, Rate
 from gpu_advisor.probes.runner import Runner
 from gpu_advisor.probes.steps import Probe, Reading, Shape, Step
 
@@ -57,6 +57,11 @@ class LocalMachine:
             profile = self._remember(profile.model_copy(update={"devices": tuple(devices)}))
         problems = tuple(dict.fromkeys([*profile.problems, *self._problems]))
         return self._with_free_memory(profile.model_copy(update={"problems": problems}))
+
+    def trusted_parties(self) -> dict[Gpu, Party | None]:
+        """For the cards on which an earlier probe could check the figures for free memory."""
+        books = {device.gpu: device.accounting for device in self._profile.devices} if self._profile else {}
+        return {gpu: found.trusted for gpu, found in books.items() if found and found.allocatable_bytes is not None}
 
     def _timed(self, device: Device, shape: Shape) -> Device:
         if device.measurement(shape) if isinstance(shape, DeltaShape) else device.tuning(shape):
@@ -123,7 +128,9 @@ class LocalMachine:
             reading = self._run(probe, gpu)
             rates |= {rate: _judged(figure, self._doubt(gpu, reading)) for rate, figure in reading.rates.items()}
         context = memory.figure and _judged(memory.figure, self._doubt(gpu, memory))
-        update = {"accounting": memory.accounting, "context": context, "rates": rates}
+        # Last, as a driver that keeps what is released would leave the other probes less.
+        release = None if gpu.backend == "opencl" else self._run("memory release", gpu).release
+        update = {"accounting": memory.accounting, "release": release, "context": context, "rates": rates}
         return discovery.blank_device(gpu, self._report(gpu)).model_copy(update=update)
 
     def _remember(self, profile: Profile) -> Profile:

@@ -19,6 +19,9 @@ Basis = Literal["measured", "computed", "published", "assumed"]
 Rate = Literal["fp32", "fp16", "dp4a", "dp4a_emulated", "matrix", "read", "to_device", "to_host", "launch"]
 """Operations a second (a multiply-add is two), then bytes a second, then the seconds that a launch takes."""
 
+Party = Literal["driver", "runtime"]
+"""Each has its own figure for free memory."""
+
 
 class Record(BaseModel):
     model_config = ConfigDict(frozen=True, defer_build=True, allow_inf_nan=False)
@@ -54,13 +57,34 @@ class Accounting(Record):
     runtime_free_bytes: int | None
     allocatable_bytes: int | None
     fill_skipped: str | None = None
-    trusted: Literal["driver", "runtime"] | None
+    trusted: Party | None
+
+    def error_bytes(self, party: Party | None) -> int:
+        """Its figure, less what could be allocated or else the trusted figure. 0 where either is unknown."""
+        figures = {"driver": self.driver_free_bytes, "runtime": self.runtime_free_bytes, None: None}
+        truth = figures[self.trusted] if self.allocatable_bytes is None else self.allocatable_bytes
+        return 0 if (figure := figures[party]) is None or truth is None else figure - truth
 
     @property
     def overstated_bytes(self) -> int:
         """How much of the trusted figure could not be allocated."""
-        figure = self.driver_free_bytes if self.trusted == "driver" else self.runtime_free_bytes
-        return 0 if figure is None or self.allocatable_bytes is None else max(0, figure - self.allocatable_bytes)
+        return max(0, self.error_bytes(self.trusted))
+
+
+class Release(Record):
+    """What came back to the card when an elastic pool shrank. Each figure is measured, and the median of its trials."""
+
+    returns: Literal["on-release", "after-rebind", "never", "unsupported"]
+    """A rebind frees the pool's addresses and reserves them again. Unsupported: there are no virtual-memory calls."""
+    released_bytes: NonNegativeInt = 0
+    returned_bytes: NonNegativeInt = 0
+    unaided_bytes: NonNegativeInt = 0
+    """What came back with no rebind."""
+    seconds: PositiveFloat | None = None
+    """From the start of the shrink until the free figure showed it."""
+    granularity_bytes: PositiveInt | None = None
+    """The least that can be given back."""
+    doubt: str | None = None
 
 
 class Vram(Record):
@@ -72,6 +96,8 @@ class Vram(Record):
     basis: Basis
     holders: tuple[Holder, ...] = ()
     display: bool = False
+    withheld_bytes: NonNegativeInt = 0
+    """Free too, but not among `free_bytes`, since the user wants it left alone."""
 
 
 class Observation(Record):
@@ -111,12 +137,13 @@ class Device(Record):
     fabric: Figure | None = None
     """Bytes a second, one way, to other such cards over NVLink or xGMI, where every machine that holds them has it."""
     accounting: Accounting | None = None
+    release: Release | None = None
     tunings: tuple[Tuning, ...] = ()
     measurements: tuple[Measurement, ...] = ()
     """Of LeapQuant."""
     tuning_doubt: str | None = None
-    observations: tuple[Observation, ...] = ()
     """Why the tunings and the measurements are not believed."""
+    observations: tuple[Observation, ...] = ()
 
     def __eq__(self, other: object) -> bool:
         """Lists of cards are searched often, and pydantic's comparison is slow to say no."""

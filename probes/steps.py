@@ -10,11 +10,20 @@ from gpu_advisor.kernels.gpu import Backend, Gpu
 from gpu_advisor.kernels.leapquant.measurement import Measurement
 from gpu_advisor.kernels.leapquant.shape import DeltaShape
 from gpu_advisor.probes.drivers.report import Report
-from gpu_advisor.probes.profile import Accounting, Figure, Rate, Record
+from gpu_advisor.probes.profile import Accounting, Figure, Rate, Record, Release
 
 Shape = AttentionShape | DeltaShape
 Probe = Literal[
-    "devices", "free memory", "memory accounting", "arithmetic", "bandwidth", "split-K", "LeapQuant", "link", "host"
+    "devices",
+    "free memory",
+    "memory accounting",
+    "memory release",
+    "arithmetic",
+    "bandwidth",
+    "split-K",
+    "LeapQuant",
+    "link",
+    "host",
 ]
 
 
@@ -40,6 +49,7 @@ class Reading(Record):
     gpus: tuple[Gpu, ...] = ()
     free_bytes: int | None = None
     accounting: Accounting | None = None
+    release: Release | None = None
     rates: dict[Rate, Figure] = Field(default_factory=dict)
     tuning: Tuning | None = None
     measurement: Measurement | None = None

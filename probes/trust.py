@@ -37,7 +37,9 @@ def _believed(device: Device) -> Device:
     if "dp4a_emulated" in rates and "dp4a" not in rates:
         assumed.pop("dp4a", None)  # whoever timed the emulation would have timed the instruction
     fabric = device.fabric or (listed and listed.fabric)
-    return device.model_copy(update={"rates": assumed | rates, "context": context, "fabric": fabric})
+    release = None if device.release and device.release.doubt else device.release
+    update = {"rates": assumed | rates, "context": context, "fabric": fabric, "release": release}
+    return device.model_copy(update=update)
 
 
 def _assumed_rates(like: catalog.Card | None, fp32: float) -> dict[Rate, Figure]:

@@ -4,18 +4,21 @@ import functools
 import math
 import os
 import threading
+from pathlib import Path
 from queue import SimpleQueue
 
 from gpu_advisor.kernels.attention.tuner import tune
 from gpu_advisor.kernels.errors import AdvisorError, GpuError
-from gpu_advisor.kernels.gpu import Gpu
+from gpu_advisor.kernels.gpu import SYSFS, Gpu
 from gpu_advisor.kernels.leapquant import bench
 from gpu_advisor.kernels.leapquant.measurement import Measurement
 from gpu_advisor.kernels.leapquant.shape import DeltaShape
+from gpu_advisor.kernels.pool.driver import NoVirtualMemoryError, open_driver
 from gpu_advisor.kernels.runtimes import runtime_class
 from gpu_advisor.kernels.runtimes.base import Runtime
 from gpu_advisor.probes import drivers
-from gpu_advisor.probes.measurements import arithmetic, transfers, vram
+from gpu_advisor.probes.measurements import arithmetic, release, transfers, vram
+from gpu_advisor.probes.profile import Release
 from gpu_advisor.probes.steps import Reading, Step
 
 
@@ -34,6 +37,13 @@ def _measurement(runtime: Runtime, shape: DeltaShape) -> Measurement:
     return found
 
 
+def _release(gpu: Gpu, sysfs: Path | None) -> Release | None:
+    try:
+        return release.measure(open_driver(gpu.backend, gpu.ordinal, sysfs or SYSFS))
+    except NoVirtualMemoryError:
+        return Release(returns="unsupported")
+
+
 def _take(step: Step) -> Reading:
     if step.backend:
         return Reading(gpus=tuple(runtime_class(step.backend).devices()))
@@ -42,6 +52,8 @@ def _take(step: Step) -> Reading:
     if step.probe == "memory accounting":
         accounting, context = vram.measure(functools.partial(_open, step.gpu), step.report)
         return Reading(accounting=accounting, figure=context)
+    if step.probe == "memory release":
+        return Reading(release=_release(step.gpu, step.report.sysfs if step.report else None))
     runtime = _open(step.gpu)
     if step.probe == "free memory":
         return Reading(free_bytes=runtime.free_bytes())

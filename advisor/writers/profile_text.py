@@ -3,7 +3,7 @@
 from gpu_advisor.kernels.attention.tuning import Tuning
 from gpu_advisor.kernels.leapquant.measurement import Drift, Measurement
 from gpu_advisor.kernels.sizes import MIB, show_bytes
-from gpu_advisor.probes.profile import Device, Figure, Profile, Rate
+from gpu_advisor.probes.profile import Device, Figure, Profile, Rate, Release
 from gpu_advisor.rules.leapquant import NOT_ACCURACY
 from gpu_advisor.writers.terminal import paragraph, table
 
@@ -59,6 +59,7 @@ def _device(number: int, device: Device) -> list[str]:
     ]
     rows += [_row("a context", device.context, MIB, "MiB")] if device.context else []
     lines = [paragraph(title), *(table(rows, "<><<") if rows else []), paragraph(_memory(device), "  ")]
+    lines += [paragraph(_release(device.release), "  ")] if device.release else []
     lines += [line for tuning in device.tunings for line in _tuning(tuning, device.tuning_doubt)]
     return lines + [line for found in device.measurements for line in _measurement(found, device.tuning_doubt)]
 
@@ -83,6 +84,18 @@ def _memory(device: Device) -> str:
             advice = ", and is the one to trust" if who == books.trusted else ""
             text += f" The {who}'s figure is {_mib(free)} ({(free - truth) / MIB:+,.0f}){advice}."
     return text
+
+
+def _release(found: Release) -> str:
+    if found.returns == "unsupported":
+        return "Release: the driver has no virtual-memory calls, so a pool cannot shrink in place."
+    text = f"Release: of {show_bytes(found.released_bytes)} that a pool let go, "
+    if found.returns == "after-rebind":
+        text += f"{show_bytes(found.unaided_bytes)} came back. With its addresses freed too, "
+    text += f"{'only ' * (found.returns == 'never')}{show_bytes(found.returned_bytes)} came back"
+    if found.seconds and found.granularity_bytes:
+        text += f" in {found.seconds * 1e3:,.1f} ms, and it comes in steps of {show_bytes(found.granularity_bytes)}"
+    return text + (f" (not believed: {found.doubt})." if found.doubt else " (measured).")
 
 
 def _mib(count: int) -> str:

@@ -2,14 +2,13 @@
 
 import contextlib
 from collections.abc import Callable
-from typing import Literal
 
 from gpu_advisor.kernels.errors import OutOfMemoryError
 from gpu_advisor.kernels.runtimes.base import Runtime
 from gpu_advisor.kernels.sizes import GIB, MIB
 from gpu_advisor.probes import drivers
 from gpu_advisor.probes.drivers.report import Report
-from gpu_advisor.probes.profile import Accounting, Figure
+from gpu_advisor.probes.profile import Accounting, Figure, Party
 
 _PIECES = (GIB, 64 * MIB, 2 * MIB)
 
@@ -28,7 +27,7 @@ def measure(open_runtime: Callable[[], Runtime], report: Report | None) -> tuple
     skipped = _reason_not_to_fill(runtime, before)
     allocatable = None if skipped else _fill(runtime)
 
-    figures: dict[Literal["driver", "runtime"], int | None] = {"driver": driver_free, "runtime": runtime_free}
+    figures: dict[Party, int | None] = {"driver": driver_free, "runtime": runtime_free}
     misses = {who: abs(free - (allocatable or free)) for who, free in figures.items() if free is not None}
     # The driver sees every process, so the runtime's figure has to be clearly nearer to be preferred.
     trusted = min(misses, key=lambda who: misses[who] + (16 * MIB if who == "runtime" else 0), default=None)

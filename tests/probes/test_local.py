@@ -32,11 +32,14 @@ def test_every_hip_call_is_in_the_real_library():
     library = f"{os.environ.get('ROCM_PATH', '/opt/rocm')}/lib/libamdhip64.so"
     exported = subprocess.check_output([program("llvm-objdump"), "-T", library], text=True).split()
     calls = set(re.findall(r"call\(\s*hip\.(hip\w+)", (files("gpu_advisor.kernels.runtimes") / "hip.py").read_text()))
-    assert len(calls) > 20
+    pool = "".join((files("gpu_advisor.kernels.pool") / name).read_text() for name in ("driver.py", "hip.py"))
+    calls |= {f"hip{name}" for name in re.findall(r'(?:_call\("|call\(hip\.hip)(\w+)', pool)}
+    assert len(calls) > 35
     assert calls <= set(exported)
 
 
 def test_two_cards_are_measured_and_the_runtimes_free_figure_is_caught_out(hip_box):
+    hip_box.behave(returns=1, lag=3)
     profile = measured()
     assert profile.problems == ()
     assert [(d.gpu.pci, d.gpu.arch, d.gpu.compute_units) for d in profile.devices] == [
@@ -51,7 +54,10 @@ def test_two_cards_are_measured_and_the_runtimes_free_figure_is_caught_out(hip_b
     assert (books.trusted, books.allocatable_bytes) == ("driver", 4 * GIB - 170 * MIB)
     assert books.runtime_free_bytes == books.driver_free_bytes - 1200 * MIB
     assert [(link.source, link.target, link.direct) for link in profile.links] == [(0, 1, True), (1, 0, True)]
-    assert "The runtime's figure is 2,726 MiB (-1,200)" in " ".join(profile_text(profile).split())
+    assert [found.release.returns for found in profile.devices] == ["after-rebind"] * 2
+    text = " ".join(profile_text(profile).split())
+    assert "The runtime's figure is 2,726 MiB (-1,200)" in text
+    assert "of 64 MiB that a pool let go, 6 MiB came back. With its addresses freed too, 64 MiB came back in" in text
 
 
 def test_the_profile_is_cached_but_free_memory_is_read_afresh(hip_box):
@@ -184,4 +190,5 @@ def test_a_real_card_is_measured_and_tuned(backend):
     profile = api.probe([shape], backend=backend)
     assert profile.problems == ()
     assert {"fp32", "read", "launch"} <= profile.devices[0].rates.keys()
+    assert backend == "opencl" or profile.devices[0].release.returns in ("on-release", "after-rebind")
     assert profile.devices[0].tuning(shape).best.config.splits > 1
