@@ -123,6 +123,7 @@ class Machine:
         update = {
             "total_bytes": total,
             "free_bytes": max(0, free - self.reserve_bytes),
+            "withheld_bytes": min(self.reserve_bytes, max(0, free)) + (0 if self.assume_idle else vram.withheld_bytes),
             "holders": holders,
             "basis": "assumed" if self.vram_bytes or (self.assume_idle and vram.holders) else vram.basis,
         }

@@ -1,10 +1,11 @@
 """Whether the free memory that a verdict rests on can be believed, whichever engine it is."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from typing import Any
 
 from gpu_advisor.kernels.sizes import GIB, show_bytes
 from gpu_advisor.probes.profile import Device
+from gpu_advisor.rules import margins
 from gpu_advisor.rules.engine import Case, Checks, Problem
 from gpu_advisor.rules.engines import engine_named
 
@@ -16,9 +17,33 @@ _CARVE_OUT = 2 * GIB
 """Firmware seldom sets more aside for an integrated GPU, unless it is told to."""
 
 
+def _devices(case: Case[Any]) -> Sequence[Device]:
+    return engine_named(case.launch.engine).devices(case.server) or case.profile.devices
+
+
 def _used(case: Case[Any]) -> dict[str, Device]:
-    devices = engine_named(case.launch.engine).devices(case.server) or case.profile.devices
-    return {device.gpu.name: device for device in devices if device.gpu.arch.startswith("gfx")}
+    return {device.gpu.name: device for device in _devices(case) if device.gpu.arch.startswith("gfx")}
+
+
+@check
+def free_memory_misreported(case: Case[Any]) -> Iterator[Problem]:
+    """vLLM and SGLang size their caches by the runtime's figure for free memory, which the probe found wrong here.
+
+    Too high a figure gives a cache that does not fit; too low a one a smaller cache, or a refusal to start. The error
+    changes with time, so a recommendation leaves that much of the card free.
+
+    Source: the fill test of `gpu-advisor probe` on this card, or else the driver's own count.
+    """
+    errors = {(one.gpu.name, one.index): margins.misreported_bytes(one) for one in _devices(case) if one.accounting}
+    wrong = [(held, error) for held in case.memory.devices if (error := errors.get((held.name, held.index)))]
+    if wrong and case.memory.block_size:
+        held, error = min(wrong, key=lambda pair: pair[0].free_bytes - abs(pair[1]))
+        message = f"the runtime's figure for the {held.name}'s free memory was {show_bytes(abs(error))} too "
+        message += f"{'high' if error > 0 else 'low'}, and this launch leaves {show_bytes(max(0, held.free_bytes))}"
+        close = held.free_bytes < abs(error)
+        yield Problem(
+            "warning" if close else "note", message, "give it a smaller share of the card" * close, uncertain=close
+        )
 
 
 @check

@@ -9,6 +9,7 @@ from gpu_advisor.rules.llama_cpp.grouping import Place
 from gpu_advisor.rules.llama_cpp.memory import context_bytes, holdings
 from gpu_advisor.rules.llama_cpp.server import CELL_MULTIPLE, Server
 from gpu_advisor.rules.llama_cpp.values import leading_integer
+from gpu_advisor.rules.margins import misreported_bytes
 
 
 def most(limit: int, holds: Callable[[int], bool]) -> int:
@@ -27,6 +28,7 @@ def _surplus(server: Server) -> list[int]:
     held = holdings(server)
     return [
         device.vram.free_bytes
+        + (0 if server.backend == "vulkan" else misreported_bytes(device))  # it asks the runtime
         - context_bytes(server, device)
         - held[n].buffers
         - (leading_integer(given[n]) or 0) * MIB

@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 from gpu_advisor.kernels.sizes import GIB, ceil_div
 from gpu_advisor.probes.profile import Device
-from gpu_advisor.rules import builds, hardware
+from gpu_advisor.rules import builds, hardware, margins
 from gpu_advisor.rules.engine import Goal
 from gpu_advisor.rules.launch import Launch
 from gpu_advisor.rules.model import Attention, Model
@@ -105,9 +105,9 @@ def _may_fit(goal: Goal, layout: Layout) -> bool:
     return True
 
 
-def kept_for_host(device: Device) -> int:
-    """An integrated card's memory is also the host's."""
-    return _HOST_RESERVE * device.gpu.integrated
+def kept_free(device: Device) -> int:
+    """An integrated card's memory is also the host's. And these engines believe the runtime about what is free."""
+    return _HOST_RESERVE * device.gpu.integrated + margins.for_runtime_figure(device)
 
 
 def sequences(goal: Goal, parallel: Parallel) -> int:

@@ -81,7 +81,7 @@ def _most_fraction(server: SglangServer) -> float:
     """What leaves room for the graphs and a step."""
     setup, shares = server.setup, []
     for (device, _, _), each in zip(setup.ranks, server.budgets, strict=True):
-        kept = each.overhead + each.compute + each.error + 2 * LOAD_MARGIN + layouts.kept_for_host(device)
+        kept = each.overhead + each.compute + each.error + 2 * LOAD_MARGIN + layouts.kept_free(device)
         shares.append((device.vram.free_bytes - kept) / budget.free_before_loading(setup, device))
     return min(*shares, _MOST_FRACTION)
 

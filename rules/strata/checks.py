@@ -8,7 +8,7 @@ from gpu_advisor.rules import wording
 from gpu_advisor.rules.engine import Case, Checks, Problem
 from gpu_advisor.rules.llama_cpp.values import meant_integer
 from gpu_advisor.rules.proposals import detached, dropped, flag, remedy, renamed, variable
-from gpu_advisor.rules.strata.resolve import MOST_SLOTS, Server
+from gpu_advisor.rules.strata.resolve import MOST_SLOTS, Server, reserve_bytes, safe_reserve_mib
 from gpu_advisor.rules.strata.settings import ARCHITECTURES, KV_FORMATS, REGROWS, RELEASES, SWITCHES, VALUED
 
 check: Checks[Server] = Checks()
@@ -383,8 +383,66 @@ def budget_rests_on_hip(case: Case[Server]) -> Iterator[Problem]:
     if _on_amd(case.server) and discrete and (turned_off or not case.version.since(REGROWS)):
         fix = "unset STRATA_KERNEL_VRAM_FREE" if turned_off else f"update to a Strata of {REGROWS} or later"
         remedies = (remedy(variable("STRATA_KERNEL_VRAM_FREE", None)),) * turned_off
-        message = "the expert cache is sized by hipMemGetInfo, which may be 1 GiB off"
+        message = "the expert cache is sized by hipMemGetInfo, which "
+        worst = max((card.elasticity.misread_bytes for card in case.server.cards), key=abs)
+        message += (
+            f"the probe found {show_bytes(abs(worst))} too {'high' if worst > 0 else 'low'}"
+            if worst
+            else "may be 1 GiB off"
+        )
         yield Problem("warning", message, fix, word.span if word else None, remedies=remedies)
+
+
+@check
+def expert_cache_cannot_give_way(case: Case[Server]) -> Iterator[Problem]:
+    """Strata makes room by releasing the end of its expert cache, which helps only if the driver returns that memory.
+
+    Linux ROCm does so only once the addresses are freed too, as Strata has done since October 2026. Without --kv-whole
+    the KV cache grows into such room, so a long prompt depends on it.
+
+    Source: the release test of `gpu-advisor probe` on this card, as docs/pool.md tells.
+    """
+    settings = case.server.settings
+    grows = "--kv-whole" not in settings
+    if grows and "--vram-pool" in settings:  # it then moves pieces between its caches, and releases none
+        return
+    for name, found in {
+        card.device.gpu.name: card.elasticity for card in case.server.cards if card.cached_bytes
+    }.items():
+        if found.keeps_memory and grows:
+            message = f"the KV cache may find no room to grow on the {name}: {found.obstacle}"
+            yield Problem("warning", message, "add --kv-whole", remedies=(remedy(flag("--kv-whole", True)),))
+        elif found.obstacle:
+            yield Problem("note", f"other programs can count only on the reserve of the {name}: {found.obstacle}", "")
+
+
+@check
+def reserve_overrun(case: Case[Server]) -> Iterator[Problem]:
+    """Strata fills the card until its own reading of the free memory is down to --vram-reserve-mib.
+
+    That reading may be too high, and it knows nothing of gpu-advisor's --reserve. With less than half of the least
+    reserve really left, a buffer that is allocated later may not fit.
+
+    Source: Strata's src/poly/engine.cpp, and the fill test of `gpu-advisor probe` on this card.
+    """
+    for card, held in zip(case.server.cards, case.memory.devices, strict=True):
+        found, least = card.elasticity, reserve_bytes(0, 0, tight=False) // 2
+        if card.cached_bytes and card.reserve_bytes < least and held.free_bytes < least + found.piece_bytes:
+            causes = [f"its figure for free memory is {show_bytes(found.misread_bytes)} too high"] * (
+                found.misread_bytes > 0
+            )
+            kept = card.device.vram.withheld_bytes
+            causes += [f"it counts the {show_bytes(kept)} of --reserve as free"] * (kept > 0)
+            message = f"Strata means to leave {show_bytes(card.asked_reserve_bytes)} on the {held.name}, but "
+            message += " and ".join(causes)
+            value, span = safe_reserve_mib(case.server), case.server.settings.span("--vram-reserve-mib")
+            yield Problem(
+                "warning",
+                message,
+                f"use --vram-reserve-mib {value}",
+                span,
+                remedies=(remedy(flag("--vram-reserve-mib", value), gives_up="some cached experts"),),
+            )
 
 
 @check

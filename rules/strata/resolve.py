@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
 
-from gpu_advisor.kernels.sizes import GIB, MIB
+from gpu_advisor.kernels.sizes import GIB, MIB, ceil_div
 from gpu_advisor.probes.profile import Device, Host, Profile
 from gpu_advisor.rules import builds
 from gpu_advisor.rules.assessment import DeviceMemory, Memory
@@ -15,12 +15,12 @@ from gpu_advisor.rules.launch import Launch, Word
 from gpu_advisor.rules.llama_cpp import placement
 from gpu_advisor.rules.memo import remembered
 from gpu_advisor.rules.model import Attention, Layer, Model, Recurrent
+from gpu_advisor.rules.strata.elasticity import Elasticity, elasticity
 from gpu_advisor.rules.strata.settings import KV_FORMATS, Settings
 from gpu_advisor.rules.workload import Load, Workload
 
 MOST_SLOTS = 8
 BLOCK_GUESSES = 3
-_PIECE = 64 * MIB
 _PROMPT_BYTES_PER_WIDTH = 1.4 * MIB / 4096
 """For each token of a prompt batch. Published for a model 4,096 wide, and assumed to follow the width."""
 _BUFFER_ERROR = 256 * MIB
@@ -40,8 +40,14 @@ class Card:
     kv_bytes: int
     recurrent_bytes: int
     compute_bytes: int
-    reserve_bytes: int
+    asked_reserve_bytes: int
+    elasticity: Elasticity
     caches: bool
+
+    @property
+    def reserve_bytes(self) -> int:
+        """What the cache really leaves of the budget, since Strata sizes it by its own reading of the free memory."""
+        return max(0, self.asked_reserve_bytes - self.elasticity.surplus_bytes)
 
     @property
     def context_bytes(self) -> int:
@@ -55,7 +61,8 @@ class Card:
 
     @property
     def cached_bytes(self) -> int:
-        return min(self.expert_bytes, max(0, self.room_bytes) // _PIECE * _PIECE) if self.caches else 0
+        piece = self.elasticity.piece_bytes
+        return min(self.expert_bytes, max(0, self.room_bytes) // piece * piece) if self.caches else 0
 
 
 @dataclass(frozen=True)
@@ -71,6 +78,8 @@ class Server:
     drafted: int
     split_fault: bool
     listener: Listener | None
+    tight: bool
+    """Whether the model's file nearly fills the host's memory."""
 
     @property
     def outside_bytes(self) -> int:
@@ -83,6 +92,20 @@ def reserve_bytes(total: int, asked: int | None, *, tight: bool) -> int:
     if asked is not None:
         return max(asked, 256) * MIB
     return min(max(total // 16, 512 * MIB), GIB) if tight else min(max(total // 32, 256 * MIB), 768 * MIB)
+
+
+def safe_reserve_mib(server: Server) -> int | None:
+    """The one value of --vram-reserve-mib that suits every card. None where Strata's default does.
+
+    A cache that cannot give way gets the larger of Strata's two reserves, since nothing will add to it later.
+    """
+    needed, enough = 0, True
+    for card in server.cards:
+        found, total = card.elasticity, card.device.vram.total_bytes
+        wanted = reserve_bytes(total, None, tight=server.tight or bool(found.obstacle)) + found.surplus_bytes
+        needed = max(needed, wanted)
+        enough &= wanted <= reserve_bytes(total, None, tight=server.tight)
+    return None if enough else ceil_div(needed, MIB)
 
 
 def resolve(model: Model, profile: Profile, launch: Launch) -> Server:
@@ -120,7 +143,8 @@ def resolve(model: Model, profile: Profile, launch: Launch) -> Server:
             * sum(4 * m.state_elements for layer in own if isinstance(m := layer.mixer, Recurrent)),
             compute_bytes=round(batch * model.width * _PROMPT_BYTES_PER_WIDTH)
             + min(max(0, stage), experts.most_in_a_layer),
-            reserve_bytes=reserve_bytes(device.vram.total_bytes, reserve, tight=tight),
+            asked_reserve_bytes=reserve_bytes(device.vram.total_bytes, reserve, tight=tight),
+            elasticity=elasticity(device, launch),
             caches="--no-gpu-experts" not in settings,
         )
         cards.append(card)
@@ -136,6 +160,7 @@ def resolve(model: Model, profile: Profile, launch: Launch) -> Server:
         drafted,
         not starts,
         _listener(launch),
+        tight,
     )
 
 

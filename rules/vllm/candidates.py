@@ -113,7 +113,7 @@ def _largest_graph(setup: VllmSetup) -> int:
 
 def _utilisation(setup: VllmSetup) -> float:
     """As much as leaves room for what the budget does not count. The extensible cache keeps its own margin."""
-    kept = layouts.kept_for_host(setup.cards[0])
+    kept = max(map(layouts.kept_free, setup.cards))
     if not setup.extensible:
         profile = budget.profiled(setup, setup.parallel.pipeline - 1)
         kept += 2 * LOAD_MARGIN + (0 if setup.counts_graphs else profile.graphs + profile.unbudgeted_error)

@@ -35,7 +35,7 @@ def _pool_bytes(setup: VllmSetup, needed: int) -> int:
     server = budget.sized(replace(setup, pool_bytes=1))
     usual, most = [], []
     for (device, _, _), each in zip(setup.ranks, server.budgets, strict=True):
-        left = device.vram.free_bytes - each.weights - layouts.kept_for_host(device)
+        left = device.vram.free_bytes - each.weights - layouts.kept_free(device)
         most.append(left - each.compute - each.overhead - each.error - 2 * LOAD_MARGIN)
         usual.append(min(most[-1], int(left - min(_RECIPE_RESERVE, _MOST_RESERVE_SHARE * device.vram.total_bytes))))
     return max(1, min(min(most), max(min(usual), needed)) // _POOL_STEP) * _POOL_STEP

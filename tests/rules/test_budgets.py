@@ -3,13 +3,15 @@
 import json
 from dataclasses import replace
 
+import pytest
+
 from gpu_advisor import api
 from gpu_advisor.kernels.attention.decode.space import untuned
 from gpu_advisor.kernels.attention.tuning import Trial, Tuning
 from gpu_advisor.kernels.sizes import GIB, MIB
 from gpu_advisor.probes.profile import Accounting
 from gpu_advisor.rules.choices import decode_shape
-from support.advice import codes, recommend, validate
+from support.advice import codes, probed, recommend, validate
 
 
 def test_an_integrated_gpu_with_the_memory_that_sysfs_shows_is_uncertain():
@@ -40,6 +42,35 @@ def test_a_budget_that_only_hip_vouches_for_is_uncertain_near_the_limit():
     assert outcome(4 * GIB, trusted="runtime") == ("ok", True)
     assert outcome(GIB, trusted="runtime") == ("uncertain", True)
     assert outcome(GIB, trusted="driver") == ("ok", False)
+
+
+@pytest.mark.parametrize("error", [1200 * MIB, -1200 * MIB])
+@pytest.mark.parametrize(("engine", "card"), [("vllm", "RX 7900 XTX"), ("sglang", "RTX 4090"), ("vllm-rdna", "V620")])
+def test_a_paged_engine_is_left_a_margin_for_the_runtimes_error(tmp_path, engine, card, error):
+    honest, wrong = (probed(tmp_path, card, runtime_error=by) for by in (2 * MIB, error))
+    model, workload = api.read_model("llama-3.1-8b"), api.Workload(context=8192)
+    usual, careful = (api.recommend(model, workload, machine, engine=engine) for machine in (honest, wrong))
+    assert "free-memory-misreported" not in codes(usual)
+    assert (careful.verdict, "free-memory-misreported" in codes(careful)) == (usual.verdict, True)
+    assert careful.memory.devices[0].free_bytes >= max(abs(error) + 256 * MIB, usual.memory.devices[0].free_bytes)
+
+
+def test_a_launch_that_leaves_less_than_the_runtimes_error_is_uncertain(tmp_path):
+    def verdict(error):
+        words = "vllm serve m --host 127.0.0.1 --max-model-len 8192 --gpu-memory-utilization 0.9".split()  # noqa: SIM905
+        machine = probed(tmp_path, "RTX 4090", runtime_error=error)
+        return api.validate(words, machine=machine, model=api.read_model("llama-3.1-8b")).verdict
+
+    assert [verdict(error) for error in (0, 200 * MIB, 3 * GIB)] == ["ok", "ok", "uncertain"]
+
+
+def test_llama_cpps_fit_goes_by_the_runtimes_figure(tmp_path):
+    low, honest, high = (
+        validate("", "llama-3.1-8b", machine=probed(tmp_path, "RX 9070 XT", runtime_error=error)).memory
+        for error in (-GIB, 0, GIB // 2)
+    )
+    assert low.kv_tokens < honest.kv_tokens < high.kv_tokens
+    assert low.devices[0].free_bytes - honest.devices[0].free_bytes == pytest.approx(GIB, rel=0.1)
 
 
 def test_a_plans_split_factor_is_held_against_the_card(tmp_path):

@@ -7,8 +7,9 @@ import pytest
 
 from gpu_advisor import api
 from gpu_advisor.kernels.sizes import GIB, MIB
+from gpu_advisor.probes.profile import Release
 from gpu_advisor.rules.strata.resolve import reserve_bytes
-from support.advice import codes, flag, recommend, validate_command
+from support.advice import codes, flag, probed, recommend, validate_command
 
 MODEL = "qwen3.5-35b-a3b"
 
@@ -106,6 +107,77 @@ def test_the_script_gives_the_server_a_run_config_with_the_planned_flags(tmp_pat
     plan = recommend(MODEL, "RX 9070 XT", engine="strata")
     script, *_ = api.write_plan(plan, tmp_path / "plan")
     env = {"PATH": os.environ["PATH"], "HOME": str(tmp_path), "PYTHON": sys.executable, "STRATA_HOME": "strata"}
+    assert "class ElasticPool" in (tmp_path / "plan/kernels/pool/elastic_pool.h").read_text()
     config = json.loads(subprocess.check_output([script], env=env | {"MODEL": model.name}, cwd=tmp_path))
     assert config["args"][:-2] == ["--model", str(model), *plan.launch.argv[4:]]
     assert config["tokenizer"] == str(next(tmp_path.rglob("tokenizer")))
+
+
+def on(machine, flags=None, variables=(), version=None):
+    """A recommendation, or with flags a validation."""
+    model, options = api.read_model(MODEL), {"machine": machine, "build": api.Build(version=version)}
+    if flags is None:
+        return api.recommend(model, api.Workload(context=32768), engine="strata", **options)
+    return api.validate(
+        [*variables, "strata-poly", "--model", "m.gguf", "--serve", *flags.split()], model=model, **options
+    )
+
+
+def cached(plan):
+    return plan.memory.devices[0].weights_bytes
+
+
+def test_the_cache_is_sized_by_the_figure_that_strata_reads(tmp_path):
+    honest, low = (probed(tmp_path, "RX 9070 XT", runtime_error=error) for error in (0, -1216 * MIB))
+    whole, by_hip = cached(on(honest, "--kv-whole")), ["STRATA_KERNEL_VRAM_FREE=0"]
+    assert cached(on(low, "--kv-whole")) == whole
+    for plan in (on(low, "--kv-whole", by_hip), on(low, "--kv-whole", version="2026-10-10")):
+        assert whole - cached(plan) == 1216 * MIB
+        assert any("the probe found 1,216 MiB too low" in finding.message for finding in plan.findings)
+
+
+def test_an_over_report_is_added_to_the_reserve(tmp_path):
+    high = probed(tmp_path, "RX 9070 XT", runtime_error=900 * MIB)
+    assert "--vram-reserve-mib" not in on(high).launch.argv
+    plan = on(high, version="2026-10-10")
+    assert int(flag(plan, "--vram-reserve-mib")) == pytest.approx(900 + 512, abs=4)
+    assert (plan.memory.devices[0].free_bytes > 500 * MIB, "reserve-overrun" in codes(plan)) == (True, False)
+    (finding,) = (one for one in on(high, "--kv-whole", version="2026-10-10").findings if one.code == "reserve-overrun")
+    assert finding.fix == f"use --vram-reserve-mib {flag(plan, '--vram-reserve-mib')}"
+
+
+def test_what_the_user_keeps_free_is_kept_from_the_cache_too():
+    machine = api.Machine("RTX 4080", reserve_bytes=2 * GIB)
+    plan, usual = on(machine), on(api.Machine("RTX 4080"))
+    assert int(flag(plan, "--vram-reserve-mib")) == pytest.approx(2048 + 512, abs=4)
+    assert (plan.verdict, api.validate_plan(plan).verdict, cached(usual) - cached(plan)) == ("ok", "ok", 2 * GIB)
+    assert "reserve-overrun" in codes(on(machine, ""))
+    assert "reserve-overrun" not in codes(on(machine, "--no-gpu-experts"))
+
+
+@pytest.mark.parametrize(
+    ("card", "release", "larger", "whole"),
+    [
+        ("RTX 4080", {"returns": "on-release", "seconds": 0.002}, False, False),
+        ("RTX 4080", {"returns": "on-release", "seconds": 0.4}, True, False),
+        ("RTX 4080", {"returns": "unsupported"}, True, False),
+        ("RTX 4080", {"returns": "never"}, True, True),
+        ("RTX 4080", {"returns": "never", "doubt": "the card was in use"}, False, False),
+        ("RTX 4080", {"returns": "after-rebind", "seconds": 0.005}, True, True),
+        ("RX 9070 XT", {"returns": "after-rebind", "seconds": 0.005}, False, True),
+    ],
+)
+def test_a_cache_that_cannot_give_way_gets_a_larger_reserve(tmp_path, card, release, larger, whole):
+    machine = probed(tmp_path, card, release=Release(**release))
+    plan = on(machine)
+    assert (plan.verdict, "--kv-whole" in plan.launch.argv) == ("ok", whole)
+    assert (plan.memory.devices[0].free_bytes > 1000 * MIB, "expert-cache-cannot-give-way" in codes(plan)) == (
+        larger,
+    ) * 2
+    assert on(machine, "").verdict == ("degraded" if whole else "ok")
+
+
+def test_the_cache_is_whole_steps_of_what_can_be_given_back(tmp_path):
+    machine = probed(tmp_path, "RTX 4080", release=Release(returns="on-release", granularity_bytes=256 * MIB))
+    sizes = {cached(on(machine, f"--vram-reserve-mib {mib}")) for mib in (512, 600, 700, 768)}
+    assert (len(sizes), max(sizes) - min(sizes)) == (2, 256 * MIB)

@@ -4,6 +4,8 @@ import re
 import shlex
 
 from gpu_advisor import api
+from gpu_advisor.probes.profile import Accounting
+from gpu_advisor.probes.store import save_profile
 
 HYBRID_27B = "qwen35 --layers 64 --embd 5120 --ff 17408 --heads 24 --ssm-v-heads 48"
 
@@ -39,3 +41,15 @@ def codes(plan):
 
 def flag(plan, name):
     return plan.launch.argv[plan.launch.argv.index(name) + 1]
+
+
+def probed(folder, card, runtime_error=0, release=None):
+    """A catalog card, as if the VRAM probe had found this on it."""
+    profile = api.Machine(card).named()
+    free = profile.devices[0].vram.free_bytes
+    books = Accounting(
+        driver_free_bytes=free, runtime_free_bytes=free + runtime_error, allocatable_bytes=free, trusted="driver"
+    )
+    devices = tuple(device.model_copy(update={"accounting": books, "release": release}) for device in profile.devices)
+    save_profile(path := folder / f"{runtime_error}.json", profile.model_copy(update={"devices": devices}))
+    return api.Machine(profile=path)
