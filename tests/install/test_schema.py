@@ -24,7 +24,7 @@ def with_json(command, words=()):
 
 
 def test_every_command_that_prints_json_has_a_schema():
-    assert {*with_json(typer.main.get_command(app)), "plan"} == ANSWERS.keys()
+    assert {*with_json(typer.main.get_command(app)), "plan", "probe-watch"} == ANSWERS.keys()
 
 
 def test_the_command_prints_one_answers_schema_which_allows_later_keys():

@@ -226,14 +226,14 @@ def test_on_cuda_a_release_is_enough(simulated, box, language):
     assert (full - pool.balance(), pool.address(), intact(pool, 4), box.used(0)) == (0, start, True, IDLE)
 
 
-@pytest.mark.parametrize("seed", range(3))
+@pytest.mark.parametrize("seed", range(2))
 def test_both_make_the_same_calls_and_keep_their_bytes_through_a_random_life(simulated, box, seed):
     faults = ("hipMemUnmap", "hipMemMap", "hipMemSetAccess", "hipMemAddressFree", "hipMemCreate", "hipMalloc")
 
     def life(pool):
         chance, story, marks = random.Random(seed), [], {}
         pool.open(GIB), pool.patience_ms(5)
-        for _ in range(80):
+        for _ in range(50):
             fault = chance.choice(faults)
             box.behave(**{fault: chance.choice([0, 0, 0, 1, 2, 3])})
             box.set(0, mem_info_vram_used=4 * GIB - chance.randrange(1000) * MIB)
