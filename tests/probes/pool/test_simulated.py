@@ -1,10 +1,13 @@
 """The Python pool and the header's, against a driver and a sysfs tree that behave as an RX 9070 XT's were seen to."""
 
 import random
+from unittest import mock
 
 import pytest
 
 from gpu_advisor.kernels.errors import AdvisorError, GpuError, PoolUnusableError
+from gpu_advisor.kernels.pool.driver import Driver
+from gpu_advisor.kernels.pool.policy import Policy
 from gpu_advisor.kernels.sizes import GIB, MIB
 
 PIECE, IDLE = 64 * MIB, 20 * MIB
@@ -165,6 +168,18 @@ def test_a_failure_before_the_rebind_is_an_ordinary_error(box, pool, fault, coun
     assert (pool.resize(2 * PIECE), pool.address(), intact(pool, 2)) == (2 * PIECE, start, True)
 
 
+@pytest.mark.parametrize(("call", "pieces"), [("unmap", 2), ("release", 2), ("reserve", 0), ("grant_access", 0)])
+def test_an_interrupt_never_leaves_a_size_that_is_not_mapped(call, pieces):
+    figures = dict.fromkeys(("granularity_bytes", "total_bytes", "runtime_free_bytes", "reserve"), PIECE)
+    driver = mock.Mock(Driver, **{f"{name}.return_value": figure for name, figure in figures.items()})
+    pool = Policy(driver, GIB, PIECE)
+    pool.resize(3 * PIECE)
+    getattr(driver, call).side_effect = KeyboardInterrupt
+    with pytest.raises(KeyboardInterrupt):
+        pool.resize(PIECE)
+    assert (pool.size_bytes, pool.usable) == (pieces * PIECE, pieces > 0)
+
+
 @pytest.mark.parametrize("fault", ["hipMemMap", "hipMemSetAccess"])
 def test_a_failed_mapping_only_stops_the_growth(box, pool, fault):
     filled(pool, 1)
@@ -235,7 +250,7 @@ def test_both_make_the_same_calls_and_keep_their_bytes_through_a_random_life(sim
         pool.open(GIB), pool.patience_ms(5)
         for _ in range(50):
             fault = chance.choice(faults)
-            box.behave(**{fault: chance.choice([0, 0, 0, 1, 2, 3])})
+            box.behave(**{fault: chance.choice([0, 0, 1, 1, 2])})
             box.set(0, mem_info_vram_used=4 * GIB - chance.randrange(1000) * MIB)
             try:
                 story.append(pool.balance() if chance.random() < 0.7 else pool.resize(chance.randrange(GIB)))
