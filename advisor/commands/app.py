@@ -10,6 +10,7 @@ from gpu_advisor.commands import kernels, lookup, options, probe, recommend, ren
 app = typer.Typer(
     help="Measures your GPU, then writes a validated LLM server launch and a tuned attention kernel.",
     no_args_is_help=True,
+    context_settings={"help_option_names": ["-h", "--help"]},
     rich_markup_mode=None,
     pretty_exceptions_enable=False,
 )
