@@ -9,7 +9,7 @@ from gpu_advisor.rules.engines import engine_named
 from gpu_advisor.rules.fixing import amend
 from gpu_advisor.rules.launch import Span
 from gpu_advisor.rules.paged import splitting
-from gpu_advisor.rules.paged.checks import LOAD_MARGIN
+from gpu_advisor.rules.paged.problems import LOAD_MARGIN
 from gpu_advisor.rules.paged.server import AnyServer, Setup
 from gpu_advisor.rules.paged.speed import speed
 from gpu_advisor.rules.proposals import Proposal, dropped, flag, remedy

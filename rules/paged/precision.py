@@ -79,7 +79,8 @@ def _mxfp4_tile(gpu: Gpu) -> tuple[int, int]:
 def precision(model: Model, gpu: Gpu, settings: Settings, needs: Iterable[Need], version: Version) -> Precision:
     checkpoint, automatic = model.checkpoint, natural_dtype(model, gpu)
     if not has_bf16(gpu) and not version.within(settings.syntax.narrows_since):
-        automatic = "bf16" if checkpoint.dtype == "bf16" else "f16"
+        is_its_own = not (checkpoint.method and model.weights_asked)  # a type that was only named says nothing of it
+        automatic = "bf16" if checkpoint.dtype == "bf16" and is_its_own else "f16"
     dtype = DTYPES.get(settings.choice("dtype", ("auto", *DTYPES), "auto")) or automatic
     kind, bits, activations = checkpoint.type, None, checkpoint.activation_bits
     if not checkpoint.method and (online := _ONLINE.get(settings.text("quantization") or "")):

@@ -6,8 +6,8 @@ from typing import NamedTuple
 from gpu_advisor.rules import containers
 from gpu_advisor.rules.engine import Problem
 from gpu_advisor.rules.paged import divisibility
-from gpu_advisor.rules.paged.checks import refusal, setting
 from gpu_advisor.rules.paged.parallel import Parallel
+from gpu_advisor.rules.paged.problems import refusal, setting
 from gpu_advisor.rules.paged.server import Setup
 from gpu_advisor.rules.proposals import Remedy, container, flag, remedy
 

@@ -10,9 +10,9 @@ from gpu_advisor.rules.engine import Goal
 from gpu_advisor.rules.launch import Launch
 from gpu_advisor.rules.paged import layouts, shards, splitting
 from gpu_advisor.rules.paged.admission import request_length, states_prompt
-from gpu_advisor.rules.paged.checks import LOAD_MARGIN
 from gpu_advisor.rules.paged.layouts import Layout
 from gpu_advisor.rules.paged.precision import DTYPE_NAMES, pinned_dtype
+from gpu_advisor.rules.paged.problems import LOAD_MARGIN
 from gpu_advisor.rules.sglang import budget, fraction
 from gpu_advisor.rules.sglang.budget import SglangServer
 from gpu_advisor.rules.sglang.pool import pool

@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from gpu_advisor.kernels.sizes import round_up, show_bytes
 from gpu_advisor.rules.engine import Case, Checks, Problem
 from gpu_advisor.rules.paged import kv_types, values
-from gpu_advisor.rules.paged.checks import half_only, overflow, refusal, setting, shortage, thin
+from gpu_advisor.rules.paged.problems import half_only, overflow, refusal, setting, shortage, thin
 from gpu_advisor.rules.paged.splits import Fault, Keys, split_problems
 from gpu_advisor.rules.proposals import flag, remedy, variable
 from gpu_advisor.rules.sglang import fraction

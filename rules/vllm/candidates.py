@@ -10,9 +10,9 @@ from gpu_advisor.rules.engine import Goal
 from gpu_advisor.rules.launch import Launch
 from gpu_advisor.rules.paged import buffers, divisibility, layouts, shards, splitting
 from gpu_advisor.rules.paged.admission import states_prompt
-from gpu_advisor.rules.paged.checks import LOAD_MARGIN
 from gpu_advisor.rules.paged.layouts import Layout
 from gpu_advisor.rules.paged.precision import DTYPE_NAMES, pinned_dtype
+from gpu_advisor.rules.paged.problems import LOAD_MARGIN
 from gpu_advisor.rules.versions import Version
 from gpu_advisor.rules.vllm import blocks, budget
 from gpu_advisor.rules.vllm.backends import KV_TYPES

@@ -5,8 +5,8 @@ from collections.abc import Iterator
 from gpu_advisor.kernels.sizes import MIB, show_bytes
 from gpu_advisor.rules.engine import Case, Checks, Problem
 from gpu_advisor.rules.paged import buffers, kv_types, values
-from gpu_advisor.rules.paged.checks import half_only, overflow, refusal, setting, shortage, thin
 from gpu_advisor.rules.paged.precision import DTYPE_NAMES, OVERFLOWS_F16, has_bf16
+from gpu_advisor.rules.paged.problems import half_only, overflow, refusal, setting, shortage, thin
 from gpu_advisor.rules.paged.splits import Fault, Keys, split_problems
 from gpu_advisor.rules.proposals import remedy, variable
 from gpu_advisor.rules.vllm.backends import KV_TYPES, Obstacle

@@ -7,8 +7,8 @@ from gpu_advisor.kernels.sizes import GIB, MIB, ceil_div
 from gpu_advisor.rules.engine import Goal
 from gpu_advisor.rules.launch import Launch
 from gpu_advisor.rules.paged import buffers, layouts, shards
-from gpu_advisor.rules.paged.checks import LOAD_MARGIN
 from gpu_advisor.rules.paged.precision import OVERFLOWS_F16
+from gpu_advisor.rules.paged.problems import LOAD_MARGIN
 from gpu_advisor.rules.vllm import blocks, budget
 from gpu_advisor.rules.vllm.budget import VllmServer
 from gpu_advisor.rules.vllm.candidates import Draft, scheduling, step_tokens, within_pool

@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from gpu_advisor.rules.engine import Case, Checks, Problem
 from gpu_advisor.rules.launch import Span, Word
 from gpu_advisor.rules.model import DeltaNet
-from gpu_advisor.rules.paged.checks import refusal, setting
+from gpu_advisor.rules.paged.problems import refusal, setting
 from gpu_advisor.rules.proposals import Remedy, flag, remedy, variable
 from gpu_advisor.rules.vllm.budget import VllmServer
 from gpu_advisor.rules.vllm.setup import VllmSetup

@@ -146,6 +146,8 @@ def test_ray_needs_nodes_that_the_command_does_not_name():
     assert (plan.verdict, codes(plan), len(plan.memory.devices)) == ("uncertain", {"parallel-split"}, 16)
 
 
-@pytest.mark.parametrize(("version", "refused"), [("0.8.5", True), ("0.9.2", False)])
-def test_an_old_vllm_does_not_step_down_from_bfloat16(version, refused):
-    assert ("unsupported-dtype" in codes(check("vllm serve m", "llama-3.2-1b", "T4", version))) is refused
+@pytest.mark.parametrize(
+    ("version", "weights", "refused"), [("0.8.5", "bf16", True), ("0.8.5", "awq", False), ("0.9.2", "bf16", False)]
+)
+def test_an_old_vllm_does_not_step_down_from_bfloat16(version, weights, refused):
+    assert ("unsupported-dtype" in codes(check("vllm serve m", "llama-3.2-1b", "T4", version, [weights]))) is refused
