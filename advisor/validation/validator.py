@@ -15,6 +15,7 @@ from gpu_advisor.readers.configs import read_config
 from gpu_advisor.readers.configs.comments import Comments
 from gpu_advisor.readers.configs.config import Config, NoServerError, Server
 from gpu_advisor.readers.configs.excerpts import excerpt
+from gpu_advisor.readers.configs.idle import why_no_server
 from gpu_advisor.readers.configs.plans import config_of, is_plan, plan_in
 from gpu_advisor.readers.configs.secrets import Secrets, redacted
 from gpu_advisor.readers.configs.source import PASTED, Source
@@ -57,12 +58,8 @@ class Validator:
             return self.check_plan(plan_in(source), source)
         with _without_secrets(Secrets(source)):
             config = read_config(source, self._request.build.version)
-        if config.unread and not config.servers:
-            message = f"{source.name} starts no server itself, and runs {config.unread[0]}, which is not here"
-            raise NoServerError(Secrets(source).scrubbed(f"{message}: validate that script, or this file beside it"))
         if not config.servers:
-            programs = ", ".join(dict.fromkeys(listing.programs[0] for listing in ENGINES.values()))
-            raise NoServerError(f"{source.name} starts no server: a command must start with one of {programs}")
+            raise NoServerError(Secrets(source).scrubbed(why_no_server(source, config)))
         validation = self._validated(source, config, self._request)
         # Whoever pastes a command is there to name its model, unless its flags have already failed.
         if source.name == PASTED and (first := validation.servers[0]).unread and first.verdict != "fails":

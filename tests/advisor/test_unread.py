@@ -131,9 +131,17 @@ def test_services_without_their_heading_are_read_and_refused_only_as_a_file(tmp_
     assert problems(found) == ["config-refused"]
 
 
-def test_a_script_that_is_not_here_is_named():
-    with pytest.raises(api.AdvisorError, match=r"runs /srv/chat/start\.sh, which is not here"):
-        report("[Service]\nExecStart=/srv/chat/start.sh\n", "H100")
+@pytest.mark.parametrize(
+    ("text", "cause"),
+    [
+        ("[Service]\nExecStart=/srv/chat/start.sh\n", "runs /srv/chat/start.sh, which is not here"),
+        ("# chat\nOLLAMA_HOST=0.0.0.0\nexport A=1\n", "only sets variables"),
+        ("services:\n  a:\n    image: ghcr.io/mostlygeek/llama-swap:cuda\n", "llama-swap's own config"),
+    ],
+)
+def test_a_file_that_starts_no_server_says_where_to_look(text, cause):
+    with pytest.raises(api.AdvisorError, match=cause):
+        report(text, "H100")
 
 
 @pytest.mark.parametrize(("folder", "verdict"), [("ik_llama.cpp", "uncertain"), ("llama.cpp", "fails")])
