@@ -86,7 +86,7 @@ class Editing:
         return None if self._alone and set(reached(draft, edited)) - {self._place} else edited
 
     def _reread(self, draft: Draft, replacements: Sequence[Replacement] | None) -> Draft | None:
-        if not replacements or not (source := _spliced(draft.source, replacements)):
+        if not replacements or not (source := draft.source.edited(*replacements)):
             return None
         try:
             config = read_config(source, self._assessed.build.version)
@@ -151,18 +151,3 @@ def _texts(launch: Launch) -> object:
         [w.text for w in launch.options.values()],
         limits,
     )
-
-
-def _spliced(source: Source, replacements: Sequence[Replacement]) -> Source | None:
-    texts = dict[str, str]()
-    # From the end, so that the earlier places hold. Insertions at one place keep their order.
-    ordered = sorted(dict.fromkeys(replacements), key=lambda one: (one.span.line, one.span.column, one.span.length))
-    for span, text in reversed(ordered):
-        if not (file := source.named(span.file)):
-            return None
-        (start, end), old = file.offsets(span), texts.get(span.file, file.text)
-        texts[span.file] = old[:start] + text + old[end:]
-    included: dict[str, Source] = {}
-    for name, file in source.included.items():
-        included[name] = replace(file, text=texts.get(name, file.text), included=included)
-    return replace(source, text=texts.get(source.name, source.text), included=included)

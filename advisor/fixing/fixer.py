@@ -1,8 +1,7 @@
 """Tries remedies on a file until none helps."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Collection, Iterator
 
-from gpu_advisor.fix import Unfixed
 from gpu_advisor.fixing.logged import subject_of
 from gpu_advisor.fixing.sizing import Sizing
 from gpu_advisor.fixing.trial import Fault, State, Trials
@@ -16,9 +15,10 @@ _MOST_STEPS = 40
 
 
 class Fixer:
-    def __init__(self, check: Callable[[Source], Validation]) -> None:
-        self._trials = Trials(check)
-        self._sizing = Sizing(self._trials)
+    def __init__(self, check: Callable[[Source], Validation], places: Collection[int]) -> None:
+        """It takes on the findings of the servers at these places."""
+        self._trials, self._places = Trials(check), places
+        self._sizing, self.obstacles = Sizing(self._trials), self._trials.obstacles
 
     def fixed(self, validation: Validation) -> State:
         """What the user meant is restored before it is sized, unless that cannot be made to start."""
@@ -29,26 +29,14 @@ class Fixer:
             return min(state, self._polished(start), key=lambda one: (one.badness, len(one.steps)))
         return state
 
-    def unfixed(self, state: State) -> Iterator[Unfixed]:
-        scrubbed, told = state.validation.secrets.scrubbed, set[tuple[int, str]]()
-        for place, finding in state.faults():
-            if is_sizing(finding) and (place, finding.code) in told:  # it is given for card after card
-                continue
-            told.add((place, finding.code))
-            obstacle = self._trials.obstacles.get((place, finding.code))
-            yield Unfixed(
-                server=scrubbed(state.servers[place].server.name),
-                code=finding.code,
-                severity=finding.severity,
-                message=scrubbed(finding.message),
-                why=scrubbed((obstacle and obstacle()) or f"by hand: {finding.fix}"),
-            )
+    def _faults(self, state: State) -> Iterator[Fault]:
+        return (fault for fault in state.faults() if fault.place in self._places)
 
     def _polished(self, state: State) -> State:
         """A warning's remedy may bring on an error, so it is judged once the errors have been dealt with again."""
         state = self._without_errors(state)
         for _ in range(_MOST_STEPS * len(state.servers)):
-            warnings = (fault for fault in state.faults() if fault.finding.severity == "warning")
+            warnings = (fault for fault in self._faults(state) if fault.finding.severity == "warning")
             tried = (self._without_errors(trial) for fault in warnings for trial in self._remedied(state, fault))
             if not (better := next((trial for trial in tried if trial.badness < state.badness), None)):
                 break
@@ -64,7 +52,7 @@ class Fixer:
         path, hopeless = [state], set[tuple[int, str, str]]()
         while len(path) <= _MOST_STEPS * len(state.servers):
             seen = {one.texts for one in path}
-            for fault in state.faults():
+            for fault in self._faults(state):
                 key = (fault.place, fault.finding.code, fault.finding.message)
                 if is_taken_on(fault.finding) and key not in hopeless:
                     trials = (trial for trial in self._remedied(state, fault) if trial.texts not in seen)

@@ -74,8 +74,7 @@ def _member(state: State, place: int) -> Member:
 def _company(servers: Sequence[Checked], place: int) -> list[int]:
     """The server, and those that run at the same time on one of its cards."""
     own = servers[place]
-    held = {one.server.name: one.assessment.memory.devices if one.assessment else () for one in servers}
-    totals = {name: sum(device.total_bytes for device in devices) for name, devices in held.items()}
+    totals = {one.server.name: one.held_bytes for one in servers}
     named = own.server.company(totals) if own.server.company else ()
 
     def is_neighbour(other: Checked) -> bool:

@@ -13,6 +13,9 @@ from gpu_advisor.rules.fixing.priorities import Badness, badness, is_sizing, wor
 from gpu_advisor.rules.proposals import Remedy
 from gpu_advisor.validation.outcome import Checked, Validation
 
+Obstacles = dict[tuple[int, str], Callable[[], str]]
+"""Why a server's finding of some code could not be fixed. Only those that are left get asked."""
+
 
 class Fault(NamedTuple):
     place: int
@@ -49,8 +52,7 @@ class State(NamedTuple):
 class Trials:
     def __init__(self, check: Callable[[Source], Validation]) -> None:
         self._check = check
-        self.obstacles: dict[tuple[int, str], Callable[[], str]] = {}
-        """Why a server's finding of some code could not be fixed. Only those that are left get asked."""
+        self.obstacles: Obstacles = {}
 
     def of(self, state: State, fault: Fault, remedies: Sequence[Remedy]) -> State | None:
         """A value that servers share is changed where it stands only if that does no harm to the others."""

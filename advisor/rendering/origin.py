@@ -11,7 +11,6 @@ from typing import Any
 
 from gpu_advisor.kernels.errors import AdvisorError
 from gpu_advisor.plan import Command, NodeCommand, Outline, Plan
-from gpu_advisor.readers.configs.comments import Comments
 from gpu_advisor.readers.configs.formats import format_of
 from gpu_advisor.readers.configs.paths import on_this_machine
 from gpu_advisor.rendering import paths, words
@@ -265,7 +264,7 @@ class Origin:
     def _comment(self, settings: str) -> Iterator[str]:
         """With what the file's own comments say of its model and its workload."""
         source, checked = self.validation.source, self.checked
-        said = Comments(source, self.validation.config.servers).settings(checked.server)
+        said = self.validation.comments.settings(checked.server)
         keys = ["engine", "context", "concurrency"]
         keys += ["model", "weights"] * ("model=" not in settings and not self.placement.model_path)
         yield from filter(None, [settings])

@@ -86,7 +86,7 @@ def model_word(launch: Launch) -> Word | None:
 
 def with_model_settled(launch: Launch) -> Launch:
     """The word that names the model leaves nothing open once the model has been given, or reported as missing."""
-    word = model_word(launch)
+    word = None if all(word.known for word in (*launch.arguments, *launch.env.values())) else model_word(launch)
     return with_values(launch, [word.span]) if word and not word.known else launch
 
 

@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from gpu_advisor.kernels.errors import AdvisorError
 from gpu_advisor.plan import Command, NodeCommand, Outline, Plan
 from gpu_advisor.probes.profile import Profile
+from gpu_advisor.readers.configs.comments import Comments
 from gpu_advisor.readers.configs.config import Config, Server
 from gpu_advisor.readers.configs.secrets import REDACTED, Secrets, blanked, redacted
 from gpu_advisor.readers.configs.source import Source
@@ -45,12 +46,17 @@ class Checked:
     def verdict(self) -> Verdict:
         return verdict_of(self.findings)
 
+    @property
+    def held_bytes(self) -> int:
+        return sum(device.total_bytes for device in self.assessment.memory.devices) if self.assessment else 0
+
 
 @dataclass(frozen=True)
 class Validation:
     source: Source
     config: Config
     secrets: Secrets
+    comments: Comments
     servers: tuple[Checked, ...]
     plan: Plan | None = None
     """Where the file is one."""

@@ -80,7 +80,7 @@ class Validator:
             ]
             checked = [_with_the_files(one, source, config, comments) for one in self._in_groups(ready, plan)]
         checked[-1] = replace(checked[-1], findings=(*checked[-1].findings, *comments.unused()))
-        return Validation(source, config, secrets, tuple(checked), plan)
+        return Validation(source, config, secrets, comments, tuple(checked), plan)
 
     def _assess(self, model: Model, profile: Profile, launch: Launch, workload: Workload) -> Assessment:
         """An edit leaves most servers as they were."""

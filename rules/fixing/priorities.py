@@ -56,6 +56,10 @@ def may_be_resized(finding: Finding) -> bool:
     return finding.severity == "error" and not finding.logged and finding.code in _ABOUT_THE_LAYOUT
 
 
+def may_have_remedy(finding: Finding) -> bool:
+    return bool(finding.remedies) or finding.severity == "error" or finding.code in _FIRST or is_sizing(finding)
+
+
 def worth_fixing(findings: Sequence[Finding]) -> list[Finding]:
     """A note is advice, and is left to the user. Sizing comes last, as it depends on all the rest."""
     serious = (finding for finding in findings if finding.severity != "note")

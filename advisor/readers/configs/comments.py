@@ -120,10 +120,7 @@ class Comments:
         }
 
     def _heads_file(self, server: Server) -> bool:
-        return not any(map(self._is_code, range(1, min(server.lines.start, self._source.line_count))))
-
-    def _is_code(self, number: int) -> bool:
-        return self._source.line(number).strip()[:1] not in ("", "#", ";")
+        return not any(map(self._source.is_code, range(1, min(server.lines.start, self._source.line_count))))
 
     def _below_comments(self, number: int) -> int:
         """A comment that stands alone is about the line below its block."""

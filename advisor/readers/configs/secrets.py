@@ -247,8 +247,8 @@ def _in_commands(text: str, names: set[str]) -> Iterator[Range]:
 
 def _names_holding(parts: Iterable[str], text: str) -> Iterator[re.Match[str]]:
     lowered, starts = text.encode("ascii", "replace").lower(), set[int]()  # which keeps the offsets
-    for part in parts:
-        for hit in re.finditer(re.escape(part.encode("ascii", "replace").lower()), lowered):
+    for part in filter(lowered.__contains__, (part.encode("ascii", "replace").lower() for part in parts)):
+        for hit in re.finditer(re.escape(part), lowered):
             before = _NAME.match(text[max(0, hit.start() - 100) : hit.start()][::-1])
             starts.add(hit.start() - (before.end() if before else 0))
     return filter(None, (_NAME.match(text, start) for start in starts))

@@ -14,6 +14,7 @@ from typing import BinaryIO
 
 from gpu_advisor.kernels.errors import AdvisorError
 from gpu_advisor.rules.launch import Span
+from gpu_advisor.rules.memo import remembered
 
 PASTED = "<command>"
 MAX_BYTES = 10_000_000
@@ -96,6 +97,27 @@ class Source:
         """The file that a span lies in."""
         return self if name == self.name else self.included.get(name)
 
+    @remembered
+    def edited(self, *replacements: tuple[Span, str]) -> "Source | None":
+        """With the files that it includes. None if two overlap, or one lies in another file.
+
+        An editor reads its own edit back before a fix does, so both get the one source, which is read once.
+        """
+        texts, limits = dict[str, str](), dict[str, int]()
+        # From the end, so that the earlier places hold. Insertions at one place keep their order.
+        ordered = sorted(dict.fromkeys(replacements), key=lambda one: (one[0].line, one[0].column, one[0].length))
+        for span, text in reversed(ordered):
+            if not (file := self.named(span.file)):
+                return None
+            (start, end), old = file.offsets(span), texts.get(span.file, file.text)
+            if end > limits.get(span.file, end):
+                return None
+            texts[span.file], limits[span.file] = old[:start] + text + old[end:], start
+        included: dict[str, Source] = {}
+        for name, file in self.included.items():
+            included[name] = replace(file, text=texts.get(name, file.text), included=included)
+        return replace(self, text=texts.get(self.name, self.text), included=included)
+
     @functools.cached_property
     def _line_starts(self) -> list[int]:
         return [0, *(match.end() for match in re.finditer("\n", self.text))]
@@ -111,6 +133,10 @@ class Source:
         """Without its ending."""
         start, *following = self._line_starts[number - 1 : number + 1]
         return self.text[start : following[0] - 1 if following else None].removesuffix("\r")
+
+    def is_code(self, number: int) -> bool:
+        """Whether that line is neither blank nor a comment."""
+        return self.line(number).strip()[:1] not in ("", "#", ";")
 
     def lines(self, start: int, end: int) -> range:
         """The numbers of those that `text[start:end]` touches."""

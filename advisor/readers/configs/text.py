@@ -5,7 +5,7 @@ import functools
 import itertools
 import re
 from collections.abc import Callable, Iterable
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field
 from typing import NamedTuple
 
 from gpu_advisor.readers.configs.source import Source
@@ -40,13 +40,20 @@ class Run(NamedTuple):
         return Run(self.chars[start:end], self.source, self.start + start, self.start + end, self.quote)
 
 
-@dataclass(frozen=True, eq=False)
+@dataclass(eq=False, slots=True)
 class Text:
+    """Never changed. It is not frozen only because a large file makes very many."""
+
     runs: tuple[Run, ...] = ()
     written: tuple["Text", ...] = ()
     """For a word or a value, the expressions that it came through, from its definition to its use."""
     assignment: "Text | None" = None
     """For a variable's value, the whole NAME=VALUE."""
+    chars: str = field(init=False)
+    _ends: list[int] | None = field(init=False, default=None)
+
+    def __post_init__(self) -> None:
+        self.chars = self.runs[0].chars if len(self.runs) == 1 else "".join([run.chars for run in self.runs])
 
     @staticmethod
     def at(source: Source, start: int = 0, end: int | None = None) -> "Text":
@@ -70,21 +77,14 @@ class Text:
 
     @staticmethod
     def joined(texts: Iterable["Text"]) -> "Text":
-        return Text(tuple(run for text in texts for run in text.runs))
-
-    @functools.cached_property
-    def chars(self) -> str:
-        return "".join([run.chars for run in self.runs])
-
-    @functools.cached_property
-    def _ends(self) -> list[int]:
-        return list(itertools.accumulate(len(run.chars) for run in self.runs))
+        return Text(tuple([run for text in texts for run in text.runs]))
 
     def __getitem__(self, cut: slice) -> "Text":
         """An empty slice still has a place."""
         start, end, _ = cut.indices(len(self.chars))
         if len(self.runs) <= 1:
-            return Text(tuple(run.cut(start, max(start, end)) for run in self.runs))
+            return Text((self.runs[0].cut(start, max(start, end)),) if self.runs else ())
+        self._ends = self._ends or list(itertools.accumulate([len(run.chars) for run in self.runs]))
         first = min(bisect.bisect_right(self._ends, start), len(self.runs) - 1)
         runs = []
         for index in range(first, max(first, bisect.bisect_left(self._ends, end)) + 1):
@@ -98,6 +98,8 @@ class Text:
 
     @property
     def shown(self) -> str:
+        if self.known:
+            return self.chars
         return "".join([run.expression if run.chars == UNKNOWN else run.chars for run in self.runs])
 
     @property
@@ -114,8 +116,8 @@ class Text:
 
     @property
     def span(self) -> Span | None:
-        places = (self, *self.written, *(Text((run,)) for run in reversed(self.runs) if run.chars))
-        run = next((run for place in places if (run := place.extent)), None)
+        places = itertools.chain(self.written, (Text((run,)) for run in reversed(self.runs) if run.chars))
+        run = self.extent or next((run for place in places if (run := place.extent)), None)
         return run.source.span(run.start, run.end) if run and run.source else None
 
     @property
@@ -129,7 +131,7 @@ class Text:
 
     def requoted(self, quote: Quote) -> "Text":
         """As the inside of a further quoting, in which `quote` writes a string."""
-        return Text(tuple(run._replace(quote=functools.partial(_within, run.quote, quote)) for run in self.runs))
+        return Text(tuple([Run(*run[:4], _within(run.quote, quote), *run[5:]) for run in self.runs]))
 
     def verbatim(self) -> "Text":
         """As a place for syntax, which must not be quoted."""
@@ -137,7 +139,7 @@ class Text:
 
     def through(self, expression: "Text") -> "Text":
         """The same, noting an expression that could be replaced to change it."""
-        return replace(self, written=(*self.written[-7:], expression))
+        return Text(self.runs, (*self.written[-7:], expression), self.assignment)
 
     def substituted(self, pattern: str | re.Pattern[str], value: Callable[[re.Match[str], "Text"], "Text"]) -> "Text":
         pieces, position = [], 0
@@ -147,8 +149,9 @@ class Text:
         return Text.joined([*pieces, self[position:]]) if pieces else self
 
 
-def _within(outer: Quote, inner: Quote, chars: str) -> str:
-    return outer(inner(chars))
+@functools.lru_cache
+def _within(outer: Quote, inner: Quote) -> Quote:
+    return lambda chars: outer(inner(chars))
 
 
 _BETWEEN = re.compile(r"[\s\\]*")

@@ -110,7 +110,8 @@ def blanked(text: Text) -> Text:
 
 def left_as_written(launch: Launch, words: Sequence[Text]) -> Iterator[Finding]:
     """Of `words`, which no shell expands, those that are the server's own."""
-    own = {word.word for word in words if word.known}
+    suspects = (word for word in words if _OPERATOR.fullmatch(word.chars) or _EXPANSION.search(word.chars))
+    own = {word.word for word in suspects if word.known}
     for word in (word for word in launch.argv[1:] if word in own):
         if _OPERATOR.fullmatch(word.text):
             message = f"no shell runs this command, so the server gets `{word.text[:20]}` as an argument"

@@ -193,17 +193,10 @@ class CommandEditor:
         return iter([*attempts, filled(limit.slot, text)]), wanted
 
     def _gives(self, edits: Edits, wanted: Wanted) -> bool:
-        included: dict[str, Source] = {}
-        for name, file in {**self.source.included, self.source.name: self.source}.items():
-            text, limit = file.text, len(file.text)
-            own = [(*file.offsets(edit.span), edit.text) for edit in edits if edit.span.file == name]
-            for start, end, new in sorted(own, reverse=True):
-                if end > limit:
-                    return False
-                text, limit = text[:start] + new + text[end:], start
-            included[name] = replace(file, text=text, included=included)
+        if not (edits and (source := self.source.edited(*edits))):
+            return False
         try:
-            return bool(edits) and any(wanted(one.launch) for one in read_config(included[self.source.name]).servers)
+            return any(wanted(one.launch) for one in read_config(source).servers)
         except AdvisorError:
             return False
 
