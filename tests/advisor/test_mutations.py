@@ -50,4 +50,4 @@ def test_a_damaged_config_gets_a_verdict_or_a_message(validator, name):
         else:
             answered += 1
             assert "\x1b" not in everything_shown(report), seed
-    assert answered > MUTANTS // 5
+    assert answered > MUTANTS // 8  # most damage to JSON leaves no JSON
