@@ -3,11 +3,12 @@
 import difflib
 import functools
 import itertools
-import tomllib
 from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
+
+import tomli
 
 from gpu_advisor.kernels.errors import AdvisorError
 from gpu_advisor.kernels.gpu import Backend, Gpu
@@ -131,7 +132,7 @@ class Card:
 @functools.cache
 def _tables() -> dict[str, Any]:
     # importlib.resources would take three times as long to start as the catalog takes to load.
-    return tomllib.loads(Path(__file__).with_name("cards.toml").read_text("utf-8"))
+    return tomli.loads(Path(__file__).with_name("cards.toml").read_text("utf-8"))
 
 
 def _rows(table: str) -> Iterator[Row]:

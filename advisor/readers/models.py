@@ -4,11 +4,12 @@ import difflib
 import functools
 import os
 import re
-import tomllib
 from collections.abc import Sequence
 from importlib.resources import files
 from pathlib import Path
 from typing import Any
+
+import tomli
 
 from gpu_advisor.kernels.errors import AdvisorError
 from gpu_advisor.probes.store import read_json
@@ -29,7 +30,7 @@ _HUB_ID = re.compile(
 
 @functools.cache
 def presets() -> dict[str, dict[str, Any]]:
-    return tomllib.loads((files("gpu_advisor.readers") / "presets.toml").read_text("utf-8"))
+    return tomli.loads((files("gpu_advisor.readers") / "presets.toml").read_text("utf-8"))
 
 
 def read_model(name: str | Path, weights: Sequence[str] = (), container: Container | None = None) -> Model:

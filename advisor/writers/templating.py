@@ -25,8 +25,11 @@ def comment(text: object, marker: str) -> str:
 def _environment() -> "jinja2.Environment":
     import jinja2  # only --out needs it
 
+    from gpu_advisor.writers.template_cache import TemplateCache
+
     environment = jinja2.Environment(
         loader=jinja2.PackageLoader("gpu_advisor.templates", ""),
+        bytecode_cache=TemplateCache(),
         undefined=jinja2.StrictUndefined,
         trim_blocks=True,
         lstrip_blocks=True,

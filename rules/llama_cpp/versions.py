@@ -2,19 +2,20 @@
 
 import bisect
 import functools
-import tomllib
 from collections.abc import Collection, Mapping
 from dataclasses import dataclass, field
 from datetime import date
 from pathlib import Path
 from typing import Any, Literal
 
+import tomli
+
 from gpu_advisor.rules.versions import Releases
 
 
 @functools.cache
 def table(name: str) -> dict[str, Any]:
-    return tomllib.loads(Path(__file__).with_name(f"{name}.toml").read_text("utf-8"))
+    return tomli.loads(Path(__file__).with_name(f"{name}.toml").read_text("utf-8"))
 
 
 RELEASES = Releases(table("versions")["builds"], table("versions")["commits"], table("versions")["releases"])

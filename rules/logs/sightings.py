@@ -2,11 +2,12 @@
 
 import functools
 import re
-import tomllib
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, Literal, NamedTuple
+
+import tomli
 
 from gpu_advisor.kernels.sizes import MIB
 
@@ -79,7 +80,7 @@ class Reading(NamedTuple):
 
 @functools.cache
 def _table() -> dict[str, Any]:
-    return tomllib.loads(Path(__file__).with_name("messages.toml").read_text("utf-8"))
+    return tomli.loads(Path(__file__).with_name("messages.toml").read_text("utf-8"))
 
 
 @functools.cache

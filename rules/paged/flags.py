@@ -1,11 +1,12 @@
 """An engine's flags, and the spellings that a version of it accepts."""
 
 import functools
-import tomllib
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Literal, NamedTuple
+
+import tomli
 
 from gpu_advisor.rules.versions import Version
 
@@ -85,7 +86,7 @@ class Syntax:
 
 @functools.cache
 def read_table(path: Path) -> dict[str, Any]:
-    return tomllib.loads(path.read_text("utf-8"))
+    return tomli.loads(path.read_text("utf-8"))
 
 
 @functools.cache

@@ -4,10 +4,12 @@ import subprocess
 import sys
 import urllib.request
 
+import jinja2
 import pytest
 
 from gpu_advisor import api
 from gpu_advisor.rules.engines import ENGINES
+from gpu_advisor.writers import templating
 from gpu_advisor.writers.plan_text import plan_text
 from gpu_advisor.writers.preload import process_environment
 from support import compiler, llama, program
@@ -124,3 +126,21 @@ def test_the_script_finds_the_drop_in_beside_itself_and_says_when_it_cannot(gguf
     assert process_environment(env, folder, {}).items() <= seen.items()
     moved = folder.rename(tmp_path / "a;b")
     assert "cannot name" in subprocess.run([moved / "run.sh"], capture_output=True, text=True).stderr
+
+
+def test_a_template_is_compiled_once_and_again_if_its_cache_is_damaged(tmp_path, monkeypatch):
+    monkeypatch.setenv("GPU_ADVISOR_CACHE", str(tmp_path))
+    compiled, compile_ = [], jinja2.Environment.compile
+    monkeypatch.setattr(jinja2.Environment, "compile", lambda *given: compiled.append(given[2]) or compile_(*given))
+
+    def in_a_new_process():
+        templating._environment.cache_clear()
+        return templating._environment().get_template("deploy/ignored.j2").name
+
+    assert in_a_new_process() == in_a_new_process()
+    (cached,) = (tmp_path / "templates").iterdir()
+    assert len(compiled) == 1
+    for length in (0, 20, -20):
+        cached.write_bytes(cached.read_bytes()[:length])
+        in_a_new_process()
+    assert len(compiled) == 4

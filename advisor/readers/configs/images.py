@@ -2,11 +2,12 @@
 
 import functools
 import re
-import tomllib
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
+
+import tomli
 
 from gpu_advisor.readers.configs import faults
 from gpu_advisor.rules.assessment import Finding
@@ -123,4 +124,4 @@ def _build(reference: str, facts: Image) -> Build:
 
 @functools.cache
 def _table() -> dict[str, Any]:
-    return tomllib.loads(Path(__file__).with_name("images.toml").read_text("utf-8"))
+    return tomli.loads(Path(__file__).with_name("images.toml").read_text("utf-8"))

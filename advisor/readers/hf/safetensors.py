@@ -1,5 +1,6 @@
 """The real size of each tensor, from the headers of a checkpoint's safetensors files."""
 
+import re
 from collections import Counter, defaultdict
 from collections.abc import Iterator
 from typing import Any
@@ -14,6 +15,8 @@ from gpu_advisor.readers.hf.modules import MODULES, module_of
 from gpu_advisor.rules.model import Model, Tensor
 
 _INDEX = "model.safetensors.index.json"
+_RUN_OF_SHARD = re.compile(rb':\s*+"([^"]*+)"(?:,[^:]*+:\s*+"\1")*+')
+"""A value of the index, with those after it that are the same. Parsing it as JSON takes four times as long."""
 _TYPES = {"F32": "f32", "F16": "f16", "BF16": "bf16", "F8_E4M3": "fp8", "F8_E5M2": "fp8"}
 _SHARED_WITH_THE_TARGET = ("embed_tokens", "shared_head.head", "lm_head")
 """A drafting block may store its own copies, which engines do not keep."""
@@ -25,8 +28,8 @@ Stored = Counter[tuple[str, str]]
 def read_headers(files: Files) -> Stored:
     """Empty where there are no safetensors."""
     if _INDEX in files.sizes:
-        index = files.start(_INDEX, LONGEST_HEADER).decode(errors="replace")
-        names = sorted(name for name in set(index.split('"')) if name.endswith(".safetensors"))
+        listed = {name.decode(errors="replace") for name in _RUN_OF_SHARD.findall(files.start(_INDEX, LONGEST_HEADER))}
+        names = sorted(name for name in listed if name.endswith(".safetensors"))
     else:
         names = [name for name in files.sizes if name.endswith(".safetensors") and "/" not in name]
         names = [name for name in names if name.startswith("model")] or names

@@ -2,10 +2,11 @@
 
 import functools
 import re
-import tomllib
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
+
+import tomli
 
 from gpu_advisor.readers.configs import slips
 from gpu_advisor.readers.configs.processes.options import Option, options_of
@@ -35,7 +36,7 @@ class _Wrapper:
 
 @functools.cache
 def _wrappers() -> dict[str, _Wrapper]:
-    rows = tomllib.loads(Path(__file__).with_suffix(".toml").read_text("utf-8"))
+    rows = tomli.loads(Path(__file__).with_suffix(".toml").read_text("utf-8"))
     return {name: _Wrapper(**row) for key, row in rows.items() for name in (key, *row.get("also", ()))}
 
 
