@@ -9,7 +9,7 @@ import torch
 from torch import Tensor
 
 from gpu_advisor.kernels.leapquant.shape import SIZE
-from gpu_advisor.kernels.pytorch import decode, leapquant
+from gpu_advisor.kernels.pytorch import decode, leapquant, topk
 from gpu_advisor.kernels.pytorch.calls import Prepared, address, layouts
 from gpu_advisor.kernels.pytorch.leapquant import StateLayout
 
@@ -24,6 +24,7 @@ __all__ = [
     "leapquant_step",
     "leapquant_store",
     "paged_attention",
+    "topk_select",
 ]
 
 _prepared = Prepared()
@@ -146,6 +147,10 @@ def _leapquant_copy(
     _launch(leapquant.copy, (sources, targets, drafts, *layers), tuple(layout), leapquant.places(layers), history)
 
 
+def _topk_select(pairs: Tensor, k: int) -> Tensor:
+    return _prepared.find((topk.prepare, k), (pairs,), lambda: topk.prepare(pairs, k))(pairs)
+
+
 def _decode_result(q: Tensor, k: Tensor, v: Tensor, *_: object, **__: object) -> Tensor:
     return q.new_empty((*q.shape[:-1], decode.value_size_of(q, k, v)))
 
@@ -161,6 +166,10 @@ def _fused_result(*given: Tensor, **_: object) -> Tensor:
 
 def _materialize_result(pages: Tensor, slots: Tensor, layout: list[int]) -> Tensor:
     return pages.new_empty((slots.shape[0], layout[1], SIZE, SIZE), dtype=torch.float32)
+
+
+def _topk_result(pairs: Tensor, k: int) -> Tensor:
+    return pairs.new_empty((pairs.shape[0], k), dtype=torch.int32)
 
 
 def _like_argument(position: int) -> Callable[..., Tensor]:
@@ -195,3 +204,4 @@ leapquant_normalize = _register(_leapquant_normalize, _nothing, "layers")
 leapquant_materialize = _register(_leapquant_materialize, _materialize_result)
 leapquant_store = _register(_leapquant_store, _nothing, "pages")
 leapquant_copy = _register(_leapquant_copy, _nothing, "layers")
+topk_select = _register(_topk_select, _topk_result)

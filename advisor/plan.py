@@ -78,6 +78,8 @@ class Advice(_Judged):
     """One server's launch, and what will come of it."""
 
     choices: Choices | None = Field(default=None, exclude_if=lambda choices: choices is None)
+    flare_env: dict[str, str] = Field(default_factory=dict, exclude_if=lambda env: not env)
+    """For sparse attention: what FLARE's export and its server must both have. No other engine reads it."""
     memory: Memory
     speed: Speed | None
     admission: Admission | None = None

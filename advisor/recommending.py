@@ -14,6 +14,7 @@ from gpu_advisor.rules import choices
 from gpu_advisor.rules.deployment import Deployment
 from gpu_advisor.rules.engine import Engine, Goal
 from gpu_advisor.rules.engines import ENGINES, engine_named, engine_suiting
+from gpu_advisor.rules.exports import FLARE_ENV
 from gpu_advisor.rules.launch import Build
 from gpu_advisor.rules.model import Model
 from gpu_advisor.rules.remedies import with_remedies
@@ -73,4 +74,6 @@ def _plan(rules: Engine[Any], outcome: Outcome) -> Plan:
     nodes = tuple(NodeCommand(argv=tuple(other.words), env=other.environment) for other in others)
     command = Command.of(launch).model_copy(update={"other_nodes": nodes})
     plan = Plan.of(goal.model, goal.profile, command, with_remedies(rules, outcome).keyed(goal.deployment))
-    return plan.model_copy(update={"choices": choices.choices(rules, outcome), "deployment": goal.deployment})
+    made = choices.choices(rules, outcome)
+    flare_env = dict(FLARE_ENV) if made.topk_width.value else {}
+    return plan.model_copy(update={"choices": made, "flare_env": flare_env, "deployment": goal.deployment})

@@ -12,7 +12,7 @@ from gpu_advisor.kernels.gpu import Gpu
 from gpu_advisor.kernels.leapquant.shape import DeltaShape
 from gpu_advisor.kernels.sizes import ceil_div, show_bytes
 from gpu_advisor.probes.profile import Basis, Device, Rate, Record
-from gpu_advisor.rules import hardware, leapquant
+from gpu_advisor.rules import hardware, leapquant, topk
 from gpu_advisor.rules.assessment import Choice, RunnerUp
 from gpu_advisor.rules.engine import Decision, Engine, Option, halves
 from gpu_advisor.rules.model import Model
@@ -23,6 +23,7 @@ CHOICE_NAMES = {
     "kv_dtype": "KV dtype",
     "block_size": "block size",
     "leapquant_window": "LeapQuant",
+    "topk_width": "top-k width",
     "split_factor": "split factor",
 }
 _USUAL_CONTEXT = 32768
@@ -33,6 +34,7 @@ class Choices(Record):
     kv_dtype: Choice
     block_size: Choice
     leapquant_window: Choice
+    topk_width: Choice = Choice(value=None, why="this plan holds no top-k kernel")
     split_factor: Choice
 
 
@@ -124,10 +126,13 @@ def choices(engine: Engine[Any], outcome: Outcome) -> Choices:
     model = outcome.goal.model
     if model.not_understood:
         unknown = Choice(value=None, why=model.not_understood)
-        return Choices(kv_dtype=unknown, block_size=unknown, leapquant_window=unknown, split_factor=unknown)
+        return Choices(
+            kv_dtype=unknown, block_size=unknown, leapquant_window=unknown, topk_width=unknown, split_factor=unknown
+        )
     general = Choices(
         kv_dtype=_kv_dtype(engine, outcome),
         block_size=Choice(value=None, why=f"{engine.name}'s cache is contiguous, and has no blocks"),
+        topk_width=topk.emitted_choice(engine, outcome),
         leapquant_window=_leapquant_window(engine, outcome),
         split_factor=_split_factor(engine, kernel_targets(engine, outcome)),
     )

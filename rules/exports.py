@@ -11,6 +11,8 @@ from gpu_advisor.rules.proposals import remedy, variable
 check: Checks[Any] = Checks()
 
 _FUSED, _RADIX = "FLARE_CANDIDATE_MERGE_FUSED", "FLARE_CANDIDATE_MERGE_RADIX"
+FLARE_ENV = {_FUSED: "1", _RADIX: "0"}
+"""The fused merge saves a launch at any width. The radix one is only in some forks, and would replace it."""
 _EXPORT = re.compile(r"(?<![a-z])(export|flare)(?![a-z])", re.IGNORECASE)
 
 

@@ -6,9 +6,11 @@ from typing import TYPE_CHECKING, Generic, NamedTuple, TypeVar
 
 from gpu_advisor.kernels.errors import AdvisorError
 from gpu_advisor.units import parse_tokens
+from gpu_advisor.writers.terminal import table
 
 if TYPE_CHECKING:
     from gpu_advisor.kernels.runtimes.base import Runtime
+    from gpu_advisor.kernels.timer import Timing
 
 Shape = TypeVar("Shape")
 
@@ -44,10 +46,25 @@ class Family(Generic[Shape]):
     timed_shapes: Collection[str]
     timed_types: Sequence[str] | None = None
     drift: Callable[["Runtime"], Timed] | None = None
+    is_tuned: bool = True
+    """It is measured before it is emitted, if the card is here."""
 
     def cases(self, shapes: Collection[str], types: Sequence[str] | None) -> list[tuple[str, Shape]]:
         kinds = types and [kind.strip().lower() for kind in types]
         return [(name, shape) for name in shapes for shape in self.parse(name, kinds)]
+
+
+def timed_entry(name: str, timing: "Timing", baseline: "Timing", **more: object) -> dict[str, object]:
+    figures = {"microseconds": timing.seconds * 1e6, "spread": timing.spread}
+    return {"name": name, **figures, "speedup": baseline.seconds / timing.seconds, **more}
+
+
+def timed_table(entries: Sequence[Mapping[str, object]]) -> list[str]:
+    rows = [
+        [f"{e['name']}", f"{e['microseconds']:,.1f} us", f"spread {e['spread']:.1%}", f"{e['speedup']:.2f}x"]
+        for e in entries
+    ]
+    return table(rows, "<><>")
 
 
 def read_shape(

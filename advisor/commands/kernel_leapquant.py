@@ -5,13 +5,12 @@ from collections.abc import Iterator, Sequence
 from dataclasses import asdict
 from typing import TYPE_CHECKING
 
-from gpu_advisor.commands.kernel_family import Checked, Family, Timed, read_shape
+from gpu_advisor.commands.kernel_family import Checked, Family, Timed, read_shape, timed_entry, timed_table
 from gpu_advisor.kernels.leapquant.shape import RANKS, WINDOWS, DeltaShape
 from gpu_advisor.writers.terminal import paragraph, table
 
 if TYPE_CHECKING:
     from gpu_advisor.kernels.runtimes.base import Runtime
-    from gpu_advisor.kernels.timer import Timing
 
 DRIFT_STEPS = 32768
 _FORM = "BATCH,HEADS,KEY_HEADS,TOKENS, where TOKENS is 1 plus the drafts; then any of +window=N +rank=N"
@@ -48,23 +47,14 @@ def _bench(runtime: "Runtime", cases: Sequence[tuple[str, DeltaShape]], peers: b
         rivals = result.peers or {"the f32 step": result.exact}
         rival = min(rivals, key=lambda name: rivals[name].seconds)
         kernels = [
-            _entry("f32", result.exact, rivals[rival], window=None, error=result.error),
-            *(_entry(f"window {w}", timing, rivals[rival], window=w) for w, timing in result.windows.items()),
+            timed_entry("f32", result.exact, rivals[rival], window=None, error=result.error),
+            *(timed_entry(f"window {w}", timing, rivals[rival], window=w) for w, timing in result.windows.items()),
         ]
-        others = [_entry(n, t, rivals[rival], difference=result.differences[n]) for n, t in result.peers.items()]
-        rows = [
-            [f"{e['name']}", f"{e['microseconds']:,.1f} us", f"spread {e['spread']:.1%}", f"{e['speedup']:.2f}x"]
-            for e in (*kernels, *others)
-        ]
+        others = [timed_entry(n, t, rivals[rival], difference=result.differences[n]) for n, t in result.peers.items()]
         what = str(shape).replace(f"window {shape.window}, ", "")
         title = f"{name}: {what}; a layer's step, folds included, and its speed over {rival}"
         record = {"name": name, "shape": shape, "baseline": rival, "kernels": kernels, "peers": others}
-        yield Timed(record, [title, *table(rows, "<><>")])
-
-
-def _entry(name: str, timing: "Timing", baseline: "Timing", **more: object) -> dict[str, object]:
-    figures = {"microseconds": timing.seconds * 1e6, "spread": timing.spread}
-    return {"name": name, **figures, "speedup": baseline.seconds / timing.seconds, **more}
+        yield Timed(record, [title, *timed_table([*kernels, *others])])
 
 
 def _drift(runtime: "Runtime") -> Timed:

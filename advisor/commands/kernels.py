@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Annotated, Any, TypeVar
 
 import typer
 
-from gpu_advisor.commands import completion, kernel_decode, kernel_leapquant, options
+from gpu_advisor.commands import completion, kernel_decode, kernel_leapquant, kernel_topk, options
 from gpu_advisor.commands.kernel_family import Family, Timed
 from gpu_advisor.kernels.errors import AdvisorError
 from gpu_advisor.writers.terminal import table
@@ -14,10 +14,14 @@ from gpu_advisor.writers.terminal import table
 if TYPE_CHECKING:
     from gpu_advisor.kernels.runtimes.base import Runtime
 
-FAMILIES: dict[str, Family[Any]] = {"decode": kernel_decode.FAMILY, "leapquant": kernel_leapquant.FAMILY}
+FAMILIES: dict[str, Family[Any]] = {
+    "decode": kernel_decode.FAMILY,
+    "leapquant": kernel_leapquant.FAMILY,
+    "topk": kernel_topk.FAMILY,
+}
 _FORMS = " ".join(f"For {name}: {family.form}." for name, family in FAMILIES.items())
 _TYPES = "; ".join(f"for {name} {', '.join(family.types)}" for name, family in FAMILIES.items())
-_TYPE_HELP = f"Of the cache or the activations: {_TYPES}. K/V gives a cache's two apart."
+_TYPE_HELP = f"Of the cache, activations or scores: {_TYPES}. K/V gives a cache's two apart."
 
 Card = TypeVar("Card")
 FamilyName = Annotated[
@@ -39,7 +43,9 @@ def emit(
     shape: Annotated[str, typer.Option("--shape", metavar="SHAPE", help=_FORMS)],
     out: Folder,
     family: FamilyName = "decode",
-    kind: Annotated[str, typer.Option("--type", metavar="TYPE", help=_TYPE_HELP)] = "f16",
+    kind: Annotated[
+        str | None, typer.Option("--type", metavar="TYPE", help=f"{_TYPE_HELP} Default: the first.")
+    ] = None,
     gpu: options.Gpus = None,
     profile: options.ProfileFile = None,
     backend: options.BackendOption = None,
@@ -52,9 +58,13 @@ def emit(
     from gpu_advisor.writers.kernel import standalone_files
     from gpu_advisor.writers.saving import write_files
 
-    ((_, wanted),), machine = _named(family).cases([shape], [kind]), Machine(gpu, profile, options.backend_of(backend))
+    chosen = _named(family)
+    ((_, wanted),), machine = (
+        chosen.cases([shape], [kind or chosen.types[0]]),
+        Machine(gpu, profile, options.backend_of(backend)),
+    )
     with machine.opened(options.progress) as (known, local):
-        known = local.tuned([(_numbered(known.devices, device).gpu, wanted)]) if local else known
+        known = local.tuned([(_numbered(known.devices, device).gpu, wanted)]) if local and chosen.is_tuned else known
     for problem in known.problems:
         typer.echo(f"note: {problem}", err=True)
     card = _numbered(machine.budgeted(known).devices, device)
@@ -116,7 +126,7 @@ def check(
     device: DeviceNumber = 0,
     json: options.Json = False,
 ) -> None:
-    """Compare a family with a float64 reference: every configuration of attention, or a LeapQuant state's life."""
+    """Compare a family with its reference: every configuration of attention or top-k, or a LeapQuant state's life."""
     chosen = _named(family)
     wanted = chosen.cases(shapes or chosen.checked_shapes, types)
     runtime = _open(backend, device)

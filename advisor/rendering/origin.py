@@ -90,7 +90,7 @@ class Origin:
             notes += [_OPEN.message]
             is_meant = contained or any(one.code == _OPEN.code for one in self.checked.silenced)
             findings += (_OPEN,) * bool(self.listener and not is_meant)
-        kept = {"choices": stored.choices, "drop_in": stored.drop_in} if stored else {}
+        kept = {key: getattr(stored, key) for key in ("choices", "flare_env", "drop_in")} if stored else {}
         plan = self.answer.model_copy(
             update={"launch": command, "findings": findings, "verdict": verdict_of(findings), **kept}
         )

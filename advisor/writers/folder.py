@@ -7,11 +7,13 @@ from gpu_advisor.plan import Plan
 from gpu_advisor.rules.choices import server_targets
 from gpu_advisor.rules.engines import engine_named
 from gpu_advisor.rules.leapquant import delta_targets
+from gpu_advisor.rules.topk import topk_targets
 from gpu_advisor.writers.kernel import kernel_files
 from gpu_advisor.writers.pool import pool_files
 from gpu_advisor.writers.recipe import recipe_files
 from gpu_advisor.writers.saving import write_files
 from gpu_advisor.writers.script import shell_scripts
+from gpu_advisor.writers.templating import render
 
 
 def write_plan(plan: Plan, folder: Path | str, *, force: bool = False) -> list[Path]:
@@ -30,6 +32,10 @@ def write_plan(plan: Plan, folder: Path | str, *, force: bool = False) -> list[P
             files |= kernel_files(device, layer)
     if engine.caches_experts:
         files |= {f"kernels/pool/{name}": data for name, data in pool_files().items()}
+    for device, candidates in topk_targets(engine, plan.model, server, plan.workload):
+        files |= kernel_files(device, candidates)
+    if plan.flare_env:
+        files["flare.env"] = render("topk/flare.env.j2", env=plan.flare_env).encode()
     files["report.html"] = page(plan).encode()
     files |= recipe_files(plan)
     if plan.drop_in and plan.drop_in.in_use:

@@ -11,21 +11,27 @@ from gpu_advisor.kernels.attention.shape import CACHE_TYPES, AttentionShape
 from gpu_advisor.kernels.gpu import Gpu
 from gpu_advisor.kernels.leapquant import shape as leapquant
 from gpu_advisor.kernels.leapquant.shape import DeltaShape
+from gpu_advisor.kernels.topk import shape as topk
+from gpu_advisor.kernels.topk.shape import TopKShape
 from gpu_advisor.probes.profile import Device
 from gpu_advisor.writers.templating import render
 
+Shape = AttentionShape | DeltaShape | TopKShape
 _SUFFIXES = {"cuda": "cu", "hip": "hip", "opencl": "cl"}
+_FAMILIES = {DeltaShape: "leapquant", TopKShape: "topk"}
 _STREAMS = {"cuda": "a cudaStream_t", "hip": "a hipStream_t", "opencl": "an in-order cl_command_queue"}
 
 
-def kernel_files(device: Device, shape: AttentionShape | DeltaShape) -> dict[str, bytes]:
+def kernel_files(device: Device, shape: Shape) -> dict[str, bytes]:
     """By path within a plan's folder."""
     card = re.sub("[^a-z0-9]+", "-", device.gpu.name.lower()).strip("-") or "gpu"
-    folder = card if isinstance(shape, AttentionShape) else f"{card}/leapquant"
+    folder = card if isinstance(shape, AttentionShape) else f"{card}/{_FAMILIES[type(shape)]}"
     return {f"kernels/{folder}/{name}": data for name, data in standalone_files(device, shape).items()}
 
 
-def standalone_files(device: Device, shape: AttentionShape | DeltaShape) -> dict[str, bytes]:
+def standalone_files(device: Device, shape: Shape) -> dict[str, bytes]:
+    if isinstance(shape, TopKShape):
+        return _topk(device.gpu, shape)
     return _decode(device, shape) if isinstance(shape, AttentionShape) else _leapquant(device, shape)
 
 
@@ -56,6 +62,11 @@ def _decode(device: Device, shape: AttentionShape) -> dict[str, bytes]:
         "tuning": tuning,
     }
     return _folder("decode", gpu, **values) | {"tuning.json": to_json(record, indent=2) + b"\n"}
+
+
+def _topk(gpu: Gpu, shape: TopKShape) -> dict[str, bytes]:
+    config = topk.chosen(shape, gpu)
+    return _folder("topk", gpu, shape=shape, config=config, most=config.largest(), source=topk.source(config))
 
 
 def _leapquant(device: Device, shape: DeltaShape) -> dict[str, bytes]:

@@ -23,9 +23,9 @@ def plan_text(plan: Plan, *, verbose: bool = False) -> str:
     if not choices:
         sections += [findings, figures(plan, verbose=verbose)]
     elif verbose:
-        sections += [_command(plan), figures(plan, verbose=True), _choices(choices), findings]
+        sections += [_command(plan), figures(plan, verbose=True), [*_choices(choices), *_flare(plan)], findings]
     else:
-        sections += [_command(plan), [*figures(plan), *_chosen(plan, choices)], findings]
+        sections += [_command(plan), [*figures(plan), *_chosen(plan, choices), *_flare(plan)], findings]
     return "\n\n".join("\n".join(section) for section in sections if section)
 
 
@@ -119,6 +119,11 @@ def _chosen(plan: Plan, choices: Choices) -> Iterator[str]:
             others["Emitted" if choice.applied_by == "emitted-only" else "Chosen"].append(text)
     lines = [(label, ", ".join(texts)) for label, texts in others.items() if texts]
     yield from (labelled(label, text + "; -v says why" * (label == lines[-1][0])) for label, text in lines)
+
+
+def _flare(plan: Plan) -> Iterator[str]:
+    if settings := " ".join(f"{name}={value}" for name, value in plan.flare_env.items()):
+        yield labelled("FLARE", f"if you run it there, give both the export and the server {settings}")
 
 
 def _value(choice: Choice) -> str:

@@ -22,6 +22,7 @@ def test_recommend_prints_the_contract_and_writes_a_plan_that_validates(gguf, tm
         "kv_dtype": ("f16", "flag"),
         "block_size": (None, None),
         "leapquant_window": (None, None),
+        "topk_width": (None, None),
         "split_factor": (28, "emitted-only"),
     }
     parts = ("weights", "kv", "recurrent", "compute", "overhead")

@@ -45,6 +45,23 @@ def test_the_leapquant_folder_lives_a_life_and_its_self_test_can_fail(tmp_path):
     assert (done.returncode != 0, "WRONG: the error of the worst fused step" in done.stdout) == (True, True)
 
 
+def test_the_topk_folder_builds_and_its_self_test_can_fail(tmp_path):
+    build_for_opencl(tmp_path, "topk", "1,500,100", "f32")
+    kernel = tmp_path / "topk.cl"  # minus zero would lose to zero
+    kernel.write_text(kernel.read_text().replace("SIGN - size", "SIGN - size - 1"))
+    assert [line.split()[-2] for line in make_test(tmp_path).stdout.splitlines() if "WRONG" in line] == ["zero"]
+
+
+@pytest.mark.gpu
+@pytest.mark.parametrize(("backend", "compiler"), [("cuda", "nvcc"), ("hip", "hipcc"), ("opencl", "c++")])
+@pytest.mark.parametrize("shape", ["1,16k,2k", "256,3000,512"])
+def test_a_topk_folder_passes_on_its_card(tmp_path, backend, compiler, shape):
+    open_runtime(backend), program(compiler)
+    cli("kernels", "emit", "--family", "topk", "--backend", backend, "--shape", shape, "--out", tmp_path)
+    done = make_test(tmp_path)
+    assert (done.returncode, done.stdout[:3]) == (0, "ok:"), done.stdout + done.stderr
+
+
 @pytest.mark.parametrize(("shape", "kind"), CASES)
 def test_the_opencl_folder_builds_and_its_self_test_can_fail(tmp_path, shape, kind):
     build_for_opencl(tmp_path, "decode", shape, kind)

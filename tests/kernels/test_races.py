@@ -56,9 +56,20 @@ exact = LeapQuant(runtime, shape, Pool(states, STATE_BYTES, 2))
 exact.exact_step(0, others, integers(runtime, [0, 0, 0, 1, 2, 1]), given)
 assert exact.result(given)[1:].any()
 """
+# The wider row has two tiles. Between them the kinds of score take every way through the search.
+TOPK = """
+import numpy as np
+from gpu_advisor.kernels.topk import check, reference
+from gpu_advisor.kernels.topk.shape import TopKShape
+
+for width, valid, scores in ((600, 50, "normal"), (600, 600, "nested"), (4100, 4000, "normal")):
+    shape = TopKShape(1, width, 100)
+    pairs = reference.random_pairs(np.random.default_rng(0), shape, valid, scores)
+    assert not any(check.differences(runtime, shape, [pairs]).values())
+"""
 
 
-@pytest.mark.parametrize("script", [DECODE, LEAPQUANT], ids=["decode", "leapquant"])
+@pytest.mark.parametrize("script", [DECODE, LEAPQUANT, TOPK], ids=["decode", "leapquant", "topk"])
 def test_no_race_and_no_overrun(tmp_path, script):
     open_runtime("opencl", cpu=True)
     log, python = tmp_path / "log", [sys.executable, "-P", "-c", OPENING + script]

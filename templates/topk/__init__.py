@@ -1,0 +1,1 @@
+"""The files that stand beside the emitted top-k kernel."""
