@@ -2,9 +2,8 @@
 
 from collections.abc import Callable, Collection, Iterator
 
-from gpu_advisor.fixing.logged import subject_of
 from gpu_advisor.fixing.sizing import Sizing
-from gpu_advisor.fixing.trial import Fault, State, Trials
+from gpu_advisor.fixing.trial import Fault, State, Trials, subject_of
 from gpu_advisor.readers.configs.source import Source
 from gpu_advisor.rules.assessment import Finding
 from gpu_advisor.rules.fixing.priorities import awaits_a_value, bears_on_size, is_sizing, may_be_resized, remedies_for

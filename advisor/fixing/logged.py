@@ -7,6 +7,7 @@ from pathlib import PureWindowsPath
 from typing import NamedTuple
 
 from gpu_advisor.fixing.saving import fixed_at
+from gpu_advisor.fixing.trial import subject_of
 from gpu_advisor.readers.configs.secrets import REDACTED
 from gpu_advisor.readers.configs.source import Source
 from gpu_advisor.readers.log import Log, Stream
@@ -14,7 +15,6 @@ from gpu_advisor.rules.assess import assess
 from gpu_advisor.rules.assessment import Logged, by_severity
 from gpu_advisor.rules.engine import SIZING_CODES
 from gpu_advisor.rules.engines import engine_named
-from gpu_advisor.rules.fixing.graft import Subject
 from gpu_advisor.rules.launch import Launch
 from gpu_advisor.rules.logs import sightings
 from gpu_advisor.rules.logs.diagnosis import Correction, Diagnosis, diagnose, without_failure
@@ -65,10 +65,6 @@ class _Evidence:
             for place, checked in enumerate(validation.servers)
         )
         return replace(validation, servers=tuple(servers))
-
-
-def subject_of(checked: Checked) -> Subject | None:
-    return Subject(checked.model, checked.profile, checked.launch, checked.workload) if checked.model else None
 
 
 def _gravity(reading: Reading) -> tuple[bool, bool, bool]:

@@ -4,8 +4,7 @@ import functools
 from collections.abc import Iterator, Mapping, Sequence
 
 from gpu_advisor.fixing.editing import Editing
-from gpu_advisor.fixing.logged import subject_of
-from gpu_advisor.fixing.trial import Fault, State, Trials
+from gpu_advisor.fixing.trial import Fault, State, Trials, subject_of
 from gpu_advisor.rules.fixing.priorities import badness, is_sizing
 from gpu_advisor.rules.fixing.resize import Cost, Resizer
 from gpu_advisor.rules.fixing.sharing import Member, shared_out

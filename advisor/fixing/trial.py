@@ -9,6 +9,7 @@ from gpu_advisor.fixing.telling import altered
 from gpu_advisor.kernels.errors import AdvisorError
 from gpu_advisor.readers.configs.source import Source
 from gpu_advisor.rules.assessment import Finding
+from gpu_advisor.rules.fixing.graft import Subject
 from gpu_advisor.rules.fixing.priorities import Badness, badness, is_sizing, worth_fixing
 from gpu_advisor.rules.proposals import Remedy
 from gpu_advisor.validation.outcome import Checked, Validation
@@ -47,6 +48,10 @@ class State(NamedTuple):
     def faults(self) -> Iterator[Fault]:
         for place, checked in enumerate(self.servers):
             yield from (Fault(place, finding) for finding in worth_fixing(checked.findings))
+
+
+def subject_of(checked: Checked) -> Subject | None:
+    return Subject(checked.model, checked.profile, checked.launch, checked.workload) if checked.model else None
 
 
 class Trials:
