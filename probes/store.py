@@ -43,6 +43,8 @@ def parsed_json(data: bytes | str) -> object:
     except RecursionError:
         raise ValueError("it is nested too deeply") from None
     except json.JSONDecodeError as error:
+        if not error.doc.strip():
+            raise ValueError("it is empty") from None
         raise ValueError(f"line {error.lineno} has {cause}" if (cause := _not_json(error)) else str(error)) from None
 
 

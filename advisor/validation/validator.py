@@ -54,6 +54,8 @@ class Validator:
         self._assessed: dict[tuple[Word, ...], tuple[object, Assessment]] = {}
 
     def check(self, source: Source) -> Validation:
+        if not source.text.strip():
+            raise NoServerError(f"{source.name} is empty: give a file that starts a server")
         if is_plan(source := excerpt(source)):
             return self.check_plan(plan_in(source), source)
         with _without_secrets(Secrets(source)):

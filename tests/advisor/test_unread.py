@@ -135,6 +135,7 @@ def test_services_without_their_heading_are_read_and_refused_only_as_a_file(tmp_
     ("text", "cause"),
     [
         ("[Service]\nExecStart=/srv/chat/start.sh\n", "runs /srv/chat/start.sh, which is not here"),
+        (" \n", "is empty"),
         ("# chat\nOLLAMA_HOST=0.0.0.0\nexport A=1\n", "only sets variables"),
         ("services:\n  a:\n    image: ghcr.io/mostlygeek/llama-swap:cuda\n", "llama-swap's own config"),
     ],
