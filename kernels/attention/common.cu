@@ -1,6 +1,6 @@
-// Split-K decode attention: what all variants share.
+// Split-K attention: what decode and prefill share.
 //
-//   q          IO_TYPE [batch][QUERIES][HEADS][HEAD_SIZE], by strides in elements that keep each head 16-byte aligned
+//   q          IO_TYPE [batch][queries][HEADS][HEAD_SIZE], by strides in elements that keep each head 16-byte aligned
 //   k, v       in K_TYPE and V_TYPE, 16-byte aligned. A token of a head lies at
 //                  outer * (its sequence, or with PAGE its page) + token * (its place in that) + head * (its KV head)
 //              bytes. Unless STRIDED, the heads of a token and the tokens follow one another, and only `outer` is read.
@@ -9,18 +9,14 @@
 //   lengths    i32 [batch], tokens in each sequence. They are read on the device, so a graph can be replayed.
 //              If it is null, each sequence has `every_length`.
 //   pages      i32 [batch][page_stride], with PAGE
-//   mask       f16 [batch][QUERIES][mask_stride], added to the scores, with MASK. The stride is a multiple of 16.
+//   mask       f16 [batch][queries][mask_stride], added to the scores, with MASK. The stride is a multiple of 16.
 //   sinks      f32 [HEADS], a score that joins each head's softmax and has no value, with SINKS
-//   out        IO_TYPE [batch][QUERIES][HEADS][VALUE_SIZE]
+//   out        IO_TYPE [batch][queries][HEADS][VALUE_SIZE]
 //   workspace  16-bit [row][split][VALUE_SIZE] of normalised outputs, then f32 [row][split] of log2(denominator),
 //              a row being one query of one head. Every split writes its share, so it needs no clearing.
 //
-// Query i sits at position length - QUERIES + i. It sees no later token if CAUSAL, and none that is WINDOW or more
+// Query i sits at position length - queries + i. It sees no later token if CAUSAL, and none that is WINDOW or more
 // behind it. A token that no query sees may hold anything, and a query that sees no token gives zeros.
-//
-// `decode_split` runs on a grid of (bands * PASSES, splits, batch). A band is BAND neighbouring KV heads, and a pass
-// serves COLUMNS of each one's queries. Tiles of tokens are dealt to the splits in turn, so the whole grid reads
-// one moving window of the cache: a range of tokens for each split was up to 6 us slower on an H100.
 
 #define F32 (-1)  // Q and the output only
 #define FP8 2  // e4m3
@@ -40,47 +36,36 @@ DEVICE u32 fp8_pair(u32 high_bytes) { return (high_bytes >> 1 & 0x3f803f80u) | (
       u64 v_head, u32 q_outer, u32 q_query, u32 q_head, int page_stride, int mask_stride, int every_length,          \
       float scale, float soft_cap
 #define IO_BYTES (IO_TYPE == F32 ? 4 : 2)
-#define Q_OF(kv_head, c) \
-  (q + ((u64)GROUP_Z * q_outer + (query_of(c) * q_query + head_of(kv_head, c) * q_head)) * IO_BYTES)
 
 typedef struct { GLOBAL const u8* band; u64 outer, token, head; } Cache;
 
 #define GQA (HEADS / KV_HEADS)
-#define PASSES ((GQA * QUERIES + COLUMNS - 1) / COLUMNS)
 #define LOG2_E 1.44269504f
 #define LOWEST (-1e30f)  // finite, so that a difference of maxima is never NaN
 #define HIDDEN float_from_bits(0xff800000u)
 #define F16_HIDDEN 0xfc00
 
-// Column c of this pass among its KV head's queries. Spare columns repeat the last query.
-DEVICE int column_of(int c) { return min(GROUP_X % PASSES * COLUMNS + c, GQA * QUERIES - 1); }
-DEVICE int is_spare(int c) { return c >= COLUMNS || GROUP_X % PASSES * COLUMNS + c >= GQA * QUERIES; }
-DEVICE int query_of(int c) { return QUERIES == 1 ? 0 : column_of(c) / GQA; }
-DEVICE int first_kv_head(void) { return GROUP_X / PASSES * BAND; }
-DEVICE int head_of(int kv_head, int c) { return kv_head * GQA + column_of(c) % GQA; }
-DEVICE int row_of(int kv_head, int c) { return (GROUP_Z * QUERIES + query_of(c)) * HEADS + head_of(kv_head, c); }
-
-DEVICE Cache cache_at(const int type, GLOBAL const u8* base, u64 outer, u64 token, u64 head) {
+DEVICE Cache cache_of(const int type, GLOBAL const u8* base, u64 outer, u64 token, u64 head, int sequence, int kv_head) {
   Cache cache;
   cache.outer = outer;
   cache.token = STRIDED ? token : KV_HEADS * HEAD_BYTES(type);
   cache.head = STRIDED ? head : HEAD_BYTES(type);
-  cache.band = base + first_kv_head() * cache.head + (PAGE ? 0 : GROUP_Z * outer);
+  cache.band = base + kv_head * cache.head + (PAGE ? 0 : sequence * outer);
   return cache;
 }
 
 #define PAGE_OR_1 (PAGE ? PAGE : 1)
-DEVICE GLOBAL const int* page_entry(GLOBAL const int* pages, int page_stride, u32 token) {
-  return pages + (GROUP_Z * page_stride + min(token / PAGE_OR_1, (u32)page_stride - 1));
+DEVICE GLOBAL const int* page_entry(GLOBAL const int* pages, int page_stride, int sequence, u32 token) {
+  return pages + (sequence * page_stride + min(token / PAGE_OR_1, (u32)page_stride - 1));
 }
 DEVICE GLOBAL const u8* locate(Cache cache, u32 page, u32 token) {
   return cache.band + (PAGE ? page * cache.outer + token % PAGE_OR_1 * cache.token : token * cache.token);
 }
 
-DEVICE int first_seen(int query, int length) { return WINDOW ? max(length - QUERIES + query - WINDOW + 1, 0) : 0; }
-DEVICE int last_seen(int query, int length) { return CAUSAL ? length - QUERIES + query : length - 1; }
-DEVICE int is_seen(int query, int token, int length) {
-  return token >= first_seen(query, length) && token <= last_seen(query, length);
+DEVICE int first_seen(int position) { return WINDOW ? max(position - WINDOW + 1, 0) : 0; }
+DEVICE int last_seen(int position, int length) { return CAUSAL ? position : length - 1; }
+DEVICE int is_seen(int position, int token, int length) {
+  return token >= first_seen(position) && token <= last_seen(position, length);
 }
 
 // From a dot product to a score in units of log2.
@@ -97,12 +82,10 @@ DEVICE u16 to_partial(float x) { return to_half(V_TYPE, x); }
 DEVICE float partial_scale(float sum) { return sum > 0.f ? 0.5f * UNPACKED_SCALE(V_TYPE) * fast_reciprocal(sum) : 0.f; }
 DEVICE float log_denominator(float shift, float sum) { return sum > 0.f ? shift + fast_log2(sum) : HIDDEN; }
 
-DEVICE GLOBAL u16* partial_of(GLOBAL u16* workspace, int row) {
-  return workspace + (u64)(u32)(row * GROUPS_Y + GROUP_Y) * VALUE_SIZE;
-}
-DEVICE GLOBAL float* denominator_of(GLOBAL u16* workspace, int row) {
-  GLOBAL float* logs = (GLOBAL float*)(workspace + (u64)GROUPS_Z * QUERIES * HEADS * GROUPS_Y * VALUE_SIZE);
-  return logs + (u32)(row * GROUPS_Y + GROUP_Y);
+// A share is one split of one row, and they are counted in that order.
+DEVICE GLOBAL u16* partial_at(GLOBAL u16* workspace, u32 share) { return workspace + (u64)share * VALUE_SIZE; }
+DEVICE GLOBAL float* denominator_at(GLOBAL u16* workspace, u64 shares, u32 share) {
+  return (GLOBAL float*)(workspace + shares * VALUE_SIZE) + share;
 }
 
 DEVICE void add_partial(float* sums, uint4 octet, float weight) {

@@ -136,7 +136,7 @@ def source(shape: AttentionShape, config: DecodeConfig) -> str:
 
 
 def _source(shape: AttentionShape, config: DecodeConfig, *, split: bool, merge: bool) -> str:
-    launch, files = geometry(shape, config), ["halves.h", "attention/common.cu"]
+    launch, files = geometry(shape, config), ["halves.h", "attention/common.cu", "attention/decode/grid.cu"]
     numbers: dict[str, object] = {
         **{name: int(getattr(shape, name)) for name in _SHAPE_DEFINES},
         "k_type": CACHE_TYPES.index(shape.k_type),
@@ -150,7 +150,7 @@ def _source(shape: AttentionShape, config: DecodeConfig, *, split: bool, merge: 
         files += ["ptx.h", "attention/decode/tile.h", "attention/decode/tensor_core.cu"]
     elif split:
         numbers |= {"threads": launch.threads, "products": _PRODUCTS.index(config.variant)}
-        files += ["packed.h", "attention/decode/octet.h", "attention/decode/portable.cu"]
+        files += ["packed.h", "attention/octet.h", "attention/decode/products.h", "attention/decode/portable.cu"]
     if merge:
         numbers |= {"splits": config.splits, "merge_threads": MERGE_THREADS, "merge_lanes": launch.merge_lanes}
         numbers["most_merge_loads"] = MERGE_LOADS

@@ -14,7 +14,7 @@ KERNEL(THREADS) decode_split(SPLIT_PARAMETERS) {
   const int team = THREAD / LANES, lane = THREAD % LANES, kv_head = first_kv_head();
   AWAIT_PREVIOUS_KERNEL();
   const int length = lengths ? lengths[GROUP_Z] : every_length;
-  const Cache k_cache = cache_at(K_TYPE, k, k_outer, k_token, k_head), v_cache = cache_at(V_TYPE, v, v_outer, v_token, v_head);
+  const Cache k_cache = CACHE(K_TYPE, k), v_cache = CACHE(V_TYPE, v);
 
   Query query[COLUMNS];
   float out[COLUMNS][8], top[COLUMNS], sum[COLUMNS];
@@ -28,11 +28,11 @@ KERNEL(THREADS) decode_split(SPLIT_PARAMETERS) {
   }
   LET_NEXT_KERNEL_START();
 
-  for (int start = first_seen(0, length) + GROUP_Y * TILE; start < length; start += GROUPS_Y * TILE) {
+  for (int start = first_seen(position_of(0, length)) + GROUP_Y * TILE; start < length; start += GROUPS_Y * TILE) {
     Octet keys[DEPTH], values[DEPTH];
     UNROLL for (int i = 0; i < DEPTH; i++) {
       const int token = min(start + team * DEPTH + i, length - 1);  // past the end, the last is read and then hidden
-      const u32 page = PAGE ? *page_entry(pages, page_stride, token) : 0;
+      const u32 page = PAGE ? *page_entry(pages, page_stride, GROUP_Z, token) : 0;
       keys[i] = load_octet(K_TYPE, locate(k_cache, page, token), lane);
       values[i] = LATENT ? keys[i] : load_octet(V_TYPE, locate(v_cache, page, token), lane);
     }
@@ -48,7 +48,7 @@ KERNEL(THREADS) decode_split(SPLIT_PARAMETERS) {
       float score = 0.f;
       UNROLL for (int l = 0; l < LANES; l++) score += partial[s * PITCH + l];
       score = score_of(score, scale, soft_cap);
-      if (!is_seen(asking, token, length)) score = HIDDEN;
+      if (!is_seen(position_of(asking, length), token, length)) score = HIDDEN;
       else if (MASK) score = masked(score, mask[(u64)(GROUP_Z * QUERIES + asking) * mask_stride + token]);
       scores[s] = score;
     }

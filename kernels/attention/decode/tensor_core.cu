@@ -66,7 +66,7 @@ extern "C" __global__ void __launch_bounds__(THREADS, 1) decode_split(SPLIT_PARA
   const u32 head = warp / (CREWS * SLICES), part = warp % SLICES, slice = head * SLICES + part;
   const int first_column = warp / SLICES % CREWS * NT * 8;
   const u32 ring = (u32)__cvta_generic_to_shared(shared) + team * RING_BYTES;
-  const Cache k_cache = cache_at(K_TYPE, k, k_outer, k_token, k_head), v_cache = cache_at(V_TYPE, v, v_outer, v_token, v_head);
+  const Cache k_cache = CACHE(K_TYPE, k), v_cache = CACHE(V_TYPE, v);
   const int turn = (GROUP_Y * TEAMS + team) * SPAN, step = GROUPS_Y * TEAMS * SPAN;
   if (!PAGE && !WINDOW) {  // the memory can start on the first tile before the length has arrived
     Tile<K_TYPE>::warm(k_cache, locate(k_cache, 0, turn), member);
@@ -76,12 +76,12 @@ extern "C" __global__ void __launch_bounds__(THREADS, 1) decode_split(SPLIT_PARA
 
   // The length, the first pages and Q are asked for together, and before the cache, or they would queue behind it.
   const int length = lengths ? load_word_now(lengths + GROUP_Z) : every_length;
-  const int oldest = first_seen(0, length), begin = oldest / TILE * TILE + turn;
+  const int oldest = first_seen(position_of(0, length)), begin = oldest / TILE * TILE + turn;
   // Each lane looks up the pages of one of the next 32 turns. A look-up in every turn made the loop a third slower.
   u32 known_pages[TILES] = {};
   auto look_up = [&](int start) {
     UNROLL for (int m = 0; PAGE && m < TILES; m++)
-      known_pages[m] = load_word_now(page_entry(pages, page_stride, start + lane * step + m * TILE));
+      known_pages[m] = load_word_now(page_entry(pages, page_stride, GROUP_Z, start + lane * step + m * TILE));
   };
   look_up(begin);
   constexpr int CHUNKS = HEAD_SIZE * IO_BYTES / 16, Q_CHUNKS = BAND * COLUMNS * CHUNKS, Q_EACH = (Q_CHUNKS + THREADS - 1) / THREADS;
@@ -192,14 +192,14 @@ extern "C" __global__ void __launch_bounds__(THREADS, 1) decode_split(SPLIT_PARA
     each_score(s, column(0, 0), g, [&](float& score, int, int) { score = score_of(score, scale, soft_cap); });
 
     // Most stages lie wholly in view, and have a mask of zeros.
-    const bool at_edge = (WINDOW && start < first_seen(QUERIES - 1, length)) || start + SPAN - 1 > last_seen(0, length);
+    const bool at_edge = (WINDOW && start < first_seen(position_of(QUERIES - 1, length))) || start + SPAN - 1 > last_seen(position_of(0, length), length);
     if (__builtin_expect(at_edge || (MASK && __any_sync(ALL_LANES, any_bias)), false)) {
       each_score(s, column(0, 0), g, [&](float& score, int i, int token) {
-        score = !is_seen(i, start + token, length) ? HIDDEN : MASK ? masked(score, biases[i * SPAN + token]) : score;
+        score = !is_seen(position_of(i, length), start + token, length) ? HIDDEN : MASK ? masked(score, biases[i * SPAN + token]) : score;
       });
       if (MASK) {
         bool unseen = lane < SPAN;
-        for (int i = 0; i < QUERIES; i++) unseen = unseen && (!is_seen(i, start + lane, length) || biases[i * SPAN + lane] == F16_HIDDEN);
+        for (int i = 0; i < QUERIES; i++) unseen = unseen && (!is_seen(position_of(i, length), start + lane, length) || biases[i * SPAN + lane] == F16_HIDDEN);
         const u32 tokens = __ballot_sync(ALL_LANES, unseen);
         if (__popc(tokens) == SPAN) {  // as the cells of an idle slot are
           refill();
