@@ -9,7 +9,7 @@ import torch
 from torch import Tensor
 
 from gpu_advisor.kernels.leapquant.shape import SIZE
-from gpu_advisor.kernels.pytorch import decode, leapquant, topk
+from gpu_advisor.kernels.pytorch import attention, leapquant, topk
 from gpu_advisor.kernels.pytorch.calls import Prepared, address, layouts
 from gpu_advisor.kernels.pytorch.leapquant import StateLayout
 
@@ -24,31 +24,38 @@ __all__ = [
     "leapquant_step",
     "leapquant_store",
     "paged_attention",
+    "prefill_attention",
     "topk_select",
 ]
 
 _prepared = Prepared()
 
 
-def _decode_attention(
-    q: Tensor,
-    k: Tensor,
-    v: Tensor,
-    lengths: Tensor | None = None,
-    pages: Tensor | None = None,
-    mask: Tensor | None = None,
-    sinks: Tensor | None = None,
-    scale: float | None = None,
-    causal: bool = True,
-    window: int = 0,
-    soft_cap: float = 0.0,
-    v_scale: float = 1.0,
-) -> Tensor:
-    options, k_at, v_at = (scale, causal, window, soft_cap, v_scale), k.data_ptr(), v.data_ptr()
-    key = layouts(q, k, v, lengths, pages, mask, sinks), k_at == v_at, options
-    if not (call := _prepared.calls.get(key)):
-        call = _prepared.keep(key, decode.prepare(decode.Tensors(q, k, v, lengths, pages, mask, sinks), *options))
-    return call(q, k_at, v_at, address(lengths), address(pages), address(mask), address(sinks))
+def _attention(*, prefill: bool) -> Callable[..., Tensor]:
+    def attend(
+        q: Tensor,
+        k: Tensor,
+        v: Tensor,
+        lengths: Tensor | None = None,
+        pages: Tensor | None = None,
+        mask: Tensor | None = None,
+        sinks: Tensor | None = None,
+        scale: float | None = None,
+        causal: bool = True,
+        window: int = 0,
+        soft_cap: float = 0.0,
+        v_scale: float = 1.0,
+    ) -> Tensor:
+        options, k_at, v_at = (scale, causal, window, soft_cap, v_scale), k.data_ptr(), v.data_ptr()
+        key = layouts(q, k, v, lengths, pages, mask, sinks), k_at == v_at, prefill, options
+        if not (call := _prepared.calls.get(key)):
+            call = _prepared.keep(
+                key, attention.prepare(attention.Tensors(q, k, v, lengths, pages, mask, sinks), prefill, *options)
+            )
+        return call(q, k_at, v_at, address(lengths), address(pages), address(mask), address(sinks))
+
+    attend.__name__ = "prefill_attention" if prefill else "decode_attention"
+    return attend
 
 
 def _paged_attention(
@@ -66,9 +73,9 @@ def _paged_attention(
     options = scale, True, window, soft_cap, v_scale
     key = layouts(q, cache, pages, lengths, sinks), value_size, options
     if not (call := _prepared.calls.get(key)):
-        k, v = decode.paged_views(cache, value_size)
+        k, v = attention.paged_views(cache, value_size)
         apart = v.data_ptr() - k.data_ptr()
-        viewed = decode.prepare(decode.Tensors(q, k, v, lengths, pages, None, sinks), *options)
+        viewed = attention.prepare(attention.Tensors(q, k, v, lengths, pages, None, sinks), None, *options)
         call = _prepared.keep(key, lambda q, at, *rest: viewed(q, at, at + apart, *rest))
     return call(q, cache.data_ptr(), lengths.data_ptr(), pages.data_ptr(), 0, address(sinks))
 
@@ -151,8 +158,8 @@ def _topk_select(pairs: Tensor, k: int) -> Tensor:
     return _prepared.find((topk.prepare, k), (pairs,), lambda: topk.prepare(pairs, k))(pairs)
 
 
-def _decode_result(q: Tensor, k: Tensor, v: Tensor, *_: object, **__: object) -> Tensor:
-    return q.new_empty((*q.shape[:-1], decode.value_size_of(q, k, v)))
+def _attention_result(q: Tensor, k: Tensor, v: Tensor, *_: object, **__: object) -> Tensor:
+    return q.new_empty((*q.shape[:-1], attention.value_size_of(q, k, v)))
 
 
 def _paged_result(q: Tensor, cache: Tensor, *rest: object, **named: object) -> Tensor:
@@ -195,7 +202,8 @@ def _register(
     return getattr(torch.ops.gpu_advisor, name).default
 
 
-decode_attention = _register(_decode_attention, _decode_result)
+decode_attention = _register(_attention(prefill=False), _attention_result)
+prefill_attention = _register(_attention(prefill=True), _attention_result)
 paged_attention = _register(_paged_attention, _paged_result)
 delta_step = _register(_delta_step, _like_argument(6), "states")
 leapquant_step = _register(_leapquant_step, _like_argument(5), "pages")

@@ -5,8 +5,10 @@ typedef unsigned short u16;
 typedef unsigned int u32;
 #if defined(__OPENCL_VERSION__) && (defined(__x86_64__) || defined(__aarch64__))
 #define UNROLL  // a CPU keeps no array in registers, and takes ten times as long to compile the unrolled barriers
+#define UNROLL_BY_4
 #else
 #define UNROLL _Pragma("unroll")
+#define UNROLL_BY_4 _Pragma("unroll 4")
 #endif
 
 #ifdef __OPENCL_VERSION__

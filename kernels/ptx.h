@@ -36,6 +36,8 @@ DEVICE u32 transpose8x8(u32 x) {
 }
 
 DEVICE u16 load_shared16(u32 at) { u16 r; asm volatile("ld.shared.u16 %0,[%1];" : "=h"(r) : "r"(at)); return r; }
+DEVICE u32 load_shared32(u32 at) { u32 r; asm volatile("ld.shared.u32 %0,[%1];" : "=r"(r) : "r"(at)); return r; }
+DEVICE void store_shared32(u32 at, u32 x) { asm volatile("st.shared.u32 [%0],%1;" ::"r"(at), "r"(x) : "memory"); }
 DEVICE void store_shared16(u32 at, u16 x) { asm volatile("st.shared.u16 [%0],%1;" ::"r"(at), "h"(x) : "memory"); }
 
 template <bool TRANSPOSE> DEVICE void load_matrices(u32 at, u32& a, u32& b) {
@@ -65,6 +67,10 @@ template <bool BRAIN> DEVICE void mma(float (&c)[4], u32 a0, u32 a1, u32 a2, u32
 }
 
 template <int BYTES> struct alignas(BYTES) Words { u32 word[BYTES / 4]; };
+
+DEVICE void store_shared(u32 at, Words<16> x) {
+  asm volatile("st.shared.v4.u32 [%0],{%1,%2,%3,%4};" ::"r"(at), "r"(x.word[0]), "r"(x.word[1]), "r"(x.word[2]), "r"(x.word[3]) : "memory");
+}
 
 // Starts a copy of 4, 8 or 16 bytes to shared memory, or of zeros. On Turing it is done on return.
 template <int BYTES> DEVICE void copy_async(u32 to, const u8* from, bool live) {

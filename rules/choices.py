@@ -1,11 +1,12 @@
-"""The four choices of a recommendation, each with its reason."""
+"""The choices of a recommendation, each with its reason."""
 
 import functools
+import math
 from collections.abc import Iterator, Sequence
+from dataclasses import replace
 from typing import Any
 
-from gpu_advisor.kernels.attention.decode.config import geometry
-from gpu_advisor.kernels.attention.decode.space import untuned
+from gpu_advisor.kernels.attention.phases import launches, untuned
 from gpu_advisor.kernels.attention.shape import AttentionShape
 from gpu_advisor.kernels.errors import AdvisorError
 from gpu_advisor.kernels.gpu import Gpu
@@ -25,8 +26,9 @@ CHOICE_NAMES = {
     "leapquant_window": "LeapQuant",
     "topk_width": "top-k width",
     "split_factor": "split factor",
+    "prefill_split_factor": "prefill split",
 }
-_USUAL_CONTEXT = 32768
+_USUAL_CONTEXT, _USUAL_CHUNK = 32768, 512
 _USUAL_TYPES = ("f16", "q8_0", "q4_0")
 
 
@@ -36,6 +38,7 @@ class Choices(Record):
     leapquant_window: Choice
     topk_width: Choice = Choice(value=None, why="this plan holds no top-k kernel")
     split_factor: Choice
+    prefill_split_factor: Choice = Choice(value=None, why="this plan holds no prefill kernel")
 
 
 def decode_shape(
@@ -67,16 +70,25 @@ def decode_shape(
         return None
 
 
+def prefill_shape(decoded: AttentionShape | None, chunk: int, io_type: str = "f32") -> AttentionShape | None:
+    """The last piece of one request's prompt, if that fills the context."""
+    try:
+        return decoded and replace(decoded, queries=min(chunk, decoded.length), batch=1, io_type=io_type, prefill=True)
+    except AdvisorError:
+        return None
+
+
 def server_targets(
     engine: Engine[Any], model: Model, server: object, load: Load, kv_type: str
 ) -> list[tuple[Device, AttentionShape]]:
-    """One card of each kind that a resolved launch uses, with the attention shape that it will decode."""
+    """One card of each kind that a resolved launch uses, with the shape that it will decode; then with a prompt's."""
     memory = engine.memory(server)
     batch = max(1, ceil_div(memory.holds(load), engine.pools(server)))
     if engine.cache_formats:
         kv_type = "/".join(engine.cache_formats(server))
     shape = decode_shape(model, load, kv_type, batch, ranks=engine.head_ranks(server), page=memory.block_size)
-    return [(device, shape) for device in hardware.kinds(engine.devices(server))] if shape else []
+    shapes = shape, prefill_shape(shape, engine.prompt_chunk(server), engine.activations(server))
+    return [(device, each) for each in filter(None, shapes) for device in hardware.kinds(engine.devices(server))]
 
 
 def probe_shapes(model: Model, workload: Workload) -> list[AttentionShape | DeltaShape]:
@@ -84,11 +96,17 @@ def probe_shapes(model: Model, workload: Workload) -> list[AttentionShape | Delt
     load = workload.settle(min(_USUAL_CONTEXT, model.trained_context))
     shapes: list[AttentionShape | DeltaShape | None] = [
         *(decode_shape(model, load, kind, load.concurrency) for kind in _USUAL_TYPES),
+        prefill_shape(decode_shape(model, load, "f16", 1), _USUAL_CHUNK),
         leapquant.delta_shape(model, load.speculative, load.concurrency),
     ]
     if not any(shapes):
         raise AdvisorError(f"no kernel here takes the layers of {model.name}: run `probe` without a model")
     return list(filter(None, shapes))
+
+
+def _is_timed(device: Device, shape: AttentionShape | DeltaShape) -> bool:
+    """A CPU would take minutes over a prompt."""
+    return not (device.gpu.is_cpu and isinstance(shape, AttentionShape) and shape.prefill)
 
 
 def probe_targets(
@@ -97,7 +115,7 @@ def probe_targets(
     """LeapQuant takes longer, so one card of a kind times it: with all the heads, and with its share of them."""
     for shape in shapes:
         if isinstance(shape, AttentionShape):
-            yield from ((device, shape) for device in devices)
+            yield from ((device, shape) for device in devices if _is_timed(device, shape))
             continue
         for device in hardware.kinds(devices):
             alike = sum(other.gpu.name == device.gpu.name for other in devices)
@@ -119,22 +137,22 @@ def window_targets(engine: Engine[Any], outcome: Outcome) -> list[tuple[Device, 
 def timing_targets(engine: Engine[Any], outcome: Outcome) -> list[tuple[Gpu, AttentionShape | DeltaShape]]:
     """All that a recommendation times on this machine."""
     targets = kernel_targets(engine, outcome), window_targets(engine, outcome)
-    return [(device.gpu, shape) for kind in targets for device, shape in kind]
+    return [(device.gpu, shape) for kind in targets for device, shape in kind if _is_timed(device, shape)]
 
 
 def choices(engine: Engine[Any], outcome: Outcome) -> Choices:
     model = outcome.goal.model
     if model.not_understood:
         unknown = Choice(value=None, why=model.not_understood)
-        return Choices(
-            kv_dtype=unknown, block_size=unknown, leapquant_window=unknown, topk_width=unknown, split_factor=unknown
-        )
+        return Choices(**dict.fromkeys(CHOICE_NAMES, unknown))
+    targets = kernel_targets(engine, outcome)
     general = Choices(
         kv_dtype=_kv_dtype(engine, outcome),
         block_size=Choice(value=None, why=f"{engine.name}'s cache is contiguous, and has no blocks"),
         topk_width=topk.emitted_choice(engine, outcome),
         leapquant_window=_leapquant_window(engine, outcome),
-        split_factor=_split_factor(engine, kernel_targets(engine, outcome)),
+        split_factor=_split_factor(engine, [one for one in targets if not one[1].prefill], "attention"),
+        prefill_split_factor=_split_factor(engine, [one for one in targets if one[1].prefill], "prompts"),
     )
     if not engine.choices:
         return general
@@ -207,9 +225,9 @@ def _runner_up(engine: Engine[Any], outcome: Outcome, option: Option) -> RunnerU
     return RunnerUp(value=option.kv_type, why=why)
 
 
-def _split_factor(engine: Engine[Any], targets: list[tuple[Device, AttentionShape]]) -> Choice:
+def _split_factor(engine: Engine[Any], targets: list[tuple[Device, AttentionShape]], work: str) -> Choice:
     if not targets:
-        return Choice(value=None, why="no kernel of ours takes this plan's attention, so none is emitted")
+        return Choice(value=None, why=f"no kernel of ours takes this plan's {work}, so none is emitted")
     device, shape = targets[0]
     where = f"{engine.name} has no flag for it, so it goes into the emitted kernel"
     tuning = device.tuning(shape)
@@ -217,16 +235,19 @@ def _split_factor(engine: Engine[Any], targets: list[tuple[Device, AttentionShap
         untimed = f"its timing is not believed, as {device.tuning_doubt}" if tuning else "not timed on this card"
         why = f"fills the {device.gpu.compute_units} compute units ({untimed}); {where}"
         config = untuned(shape, device.gpu, device.rate_values)
-        groups = geometry(shape, config).grid[0] * shape.batch
+        whole = launches(shape, replace(config, splits=1)).each
+        groups = next(math.prod(at.grid) for at in whole if at.name.endswith("_split"))
         if config.splits > 1:
             rival = RunnerUp(value=1, why=f"gives them only {groups} work-group{'s' * (groups > 1)} to share")
         else:
             rival = RunnerUp(value=2, why="adds a pass to merge the parts, and gains too little")
         return Choice(value=config.splits, why=why, applied_by="emitted-only", runners_up=(rival,))
     best, *rest = sorted(tuning.splits, key=lambda trial: trial.seconds)
+    depth = f" at {tuning.timed_length:,} tokens" * (tuning.timed_length < shape.length)
+    gain = f"{tuning.gain:.1f}x as fast as no split" if best.config.splits > 1 else "and no split is faster"
     return Choice(
         value=best.config.splits,
-        why=f"{best.seconds * 1e6:.1f} us a layer, {tuning.gain:.1f}x as fast as no split; {where}",
+        why=f"{best.seconds * 1e6:.1f} us a layer{depth}, {gain}; {where}",
         basis="measured",
         applied_by="emitted-only",
         runners_up=tuple(RunnerUp(value=t.config.splits, why=f"{t.seconds * 1e6:.1f} us a layer") for t in rest[:2]),

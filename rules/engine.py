@@ -203,6 +203,8 @@ class Engine(Generic[Resolved]):
     """K's and V's, as `kernels.formats` names them, where the engine has other names for them."""
     head_ranks: Callable[[Resolved], int] = lambda _: 1
     """How many cards share a layer's heads."""
+    prompt_chunk: Callable[[Resolved], int] = lambda _: 512
+    """The most tokens of a prompt that one step computes."""
     pools: Callable[[Resolved], int] = lambda _: 1
     """How many caches the requests are dealt over."""
     activations: Callable[[Resolved], str] = lambda _: "f32"

@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Annotated, Any, TypeVar
 
 import typer
 
-from gpu_advisor.commands import completion, kernel_decode, kernel_leapquant, kernel_topk, options
+from gpu_advisor.commands import completion, kernel_attention, kernel_leapquant, kernel_topk, options
 from gpu_advisor.commands.kernel_family import Family, Timed
 from gpu_advisor.kernels.errors import AdvisorError
 from gpu_advisor.writers.terminal import table
@@ -15,12 +15,14 @@ if TYPE_CHECKING:
     from gpu_advisor.kernels.runtimes.base import Runtime
 
 FAMILIES: dict[str, Family[Any]] = {
-    "decode": kernel_decode.FAMILY,
+    "decode": kernel_attention.DECODE,
+    "prefill": kernel_attention.PREFILL,
     "leapquant": kernel_leapquant.FAMILY,
     "topk": kernel_topk.FAMILY,
 }
-_FORMS = " ".join(f"For {name}: {family.form}." for name, family in FAMILIES.items())
-_TYPES = "; ".join(f"for {name} {', '.join(family.types)}" for name, family in FAMILIES.items())
+_HELPED = {"attention" if name == "decode" else name: x for name, x in FAMILIES.items() if name != "prefill"}
+_FORMS = " ".join(f"For {name}: {family.form}." for name, family in _HELPED.items())
+_TYPES = "; ".join(f"for {name} {', '.join(family.types)}" for name, family in _HELPED.items())
 _TYPE_HELP = f"Of the cache, activations or scores: {_TYPES}. K/V gives a cache's two apart."
 
 Card = TypeVar("Card")

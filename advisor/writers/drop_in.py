@@ -1,4 +1,4 @@
-"""The library that puts the decode kernels inside llama.cpp. `templates/drop_in/drop_in.h` says how it works."""
+"""The library that puts the attention kernels inside llama.cpp. `templates/drop_in/drop_in.h` says how it works."""
 
 import os
 import shlex
@@ -11,14 +11,11 @@ from importlib.resources import files
 from pathlib import Path
 from typing import NamedTuple
 
-from gpu_advisor.kernels.attention.decode.config import (
-    MERGE_THREADS,
-    DecodeConfig,
-    geometry,
-    merge_source,
-    split_source,
-)
-from gpu_advisor.kernels.attention.decode.routes import TRIAL_BYTES
+from gpu_advisor.kernels.attention import merge
+from gpu_advisor.kernels.attention.launch import Launch
+from gpu_advisor.kernels.attention.phases import Config, launches
+from gpu_advisor.kernels.attention.prefill.config import SURVEY_WORDS, PrefillConfig
+from gpu_advisor.kernels.attention.routes import TRIAL_BYTES, WORKSPACE_BYTES
 from gpu_advisor.kernels.attention.shape import AttentionShape
 from gpu_advisor.kernels.errors import AdvisorError
 from gpu_advisor.kernels.formats import FORMATS
@@ -73,34 +70,41 @@ def drop_in_library(wanted: Sequence[tuple[Device, Sequence[AttentionShape]]]) -
     fixed = [path for path in files("gpu_advisor.templates.drop_in").iterdir() if path.name.endswith((".c", ".h"))]
     sources = {path.name: path.read_bytes() for path in fixed} | {f"{i}.bin": image for i, image in enumerate(images)}
     identity = digest(*sorted(sources.items()), [card.routes for card in cards])
-    table = render("drop_in/table.c.j2", digest=identity, trial_bytes=TRIAL_BYTES, kernels=kernels, cards=cards)
+    constants = {"digest": identity, "trial_bytes": TRIAL_BYTES, "survey_words": SURVEY_WORDS}
+    table = render("drop_in/table.c.j2", kernels=kernels, cards=cards, **constants)
     return _linked(sources | {"table.c": table.encode()})
 
 
 def _card(device: Device, shapes: Sequence[AttentionShape], kernels: dict[_Kernel, int]) -> _Card:
     gpu = device.gpu
 
-    def number(source: str, name: str, *sizes: int) -> int:
-        return kernels.setdefault(_Kernel(gpu.arch, source, name, *sizes), len(kernels))
+    def number(at: Launch) -> int:
+        sizes = at.threads, at.shared_bytes, gpu.shared_percent(at.unit_bytes)
+        return kernels.setdefault(_Kernel(gpu.arch, at.source, at.name, *sizes), len(kernels))
 
-    def row(shape: AttentionShape, config: DecodeConfig) -> tuple[tuple[int, ...], tuple[int, ...]]:
-        at = geometry(shape, config)
-        shared = at.shared_bytes, gpu.shared_percent(at.unit_shared_bytes)
-        split = number(split_source(shape, config), "decode_split", at.threads, *shared)
-        merge = number(merge_source(shape, config), "decode_merge", MERGE_THREADS)
+    def row(shape: AttentionShape, config: Config) -> tuple[tuple[int, ...], tuple[int, ...]]:
+        each = {at.name.rpartition("_")[2]: at for at in launches(shape, config).each}
+        split, merging, survey = (number(each[name]) if name in each else -1 for name in ("split", "merge", "survey"))
+        if isinstance(config, PrefillConfig):
+            queries, groups, tile = 0, config.groups, (config.rows, config.keys)
+        else:
+            queries, groups, tile = shape.queries, each["split"].grid[0], (0, 0)
         sizes = shape.heads, shape.kv_heads, shape.head_size, shape.value_size
         types = FORMATS[shape.k_type].ggml_id, FORMATS[shape.v_type].ggml_id
         switches = map(int, (shape.value_size < shape.head_size, shape.soft_cap, shape.sinks, shape.strided))
-        launch = shape.batch, shape.length, split, at.grid[0], config.splits, merge, at.merge_lanes
-        return (*sizes, *types, *switches, shape.queries), launch
+        served = shape.batch, shape.queries, shape.length
+        launch = split, groups, config.splits, merging, merge.lanes(config.splits), survey, *tile
+        return (*sizes, *types, *switches, queries), (*served, *launch)
 
-    taken = list(routes_on(device, shapes))
+    taken, longest = list(routes_on(device, shapes)), max(shape.length for shape in shapes)
+    # A call of several sequences may end each one's queries in a tile that is partly empty.
+    needed = max(launches(*route, mask_stride=2 * longest).workspace_bytes for route in taken)
     extent = assemble("kernels/attention/decode/extent.cu", defines={"THREADS": _EXTENT_THREADS})
     return _Card(
         gpu=gpu,
-        workspace_bytes=round_up(max(geometry(*route).workspace_bytes for route in taken), 16),
+        workspace_bytes=min(round_up(needed, 16), WORKSPACE_BYTES),
         most_batch=max(route.shape.batch for route in taken),
-        extent=number(extent, "decode_extent", _EXTENT_THREADS),
+        extent=number(Launch("decode_extent", extent, {}, (1, 1, 1), _EXTENT_THREADS)),
         routes=[row(*route) for route in taken],
     )
 

@@ -5,8 +5,8 @@ from importlib.resources import files
 
 from pydantic_core import to_json
 
-from gpu_advisor.kernels.attention.decode.config import MERGE_THREADS, geometry, source, tolerance
-from gpu_advisor.kernels.attention.decode.space import untuned
+from gpu_advisor.kernels.attention import merge, phases
+from gpu_advisor.kernels.attention.prefill.config import SURVEY_THREADS, SURVEY_WORDS, PrefillConfig
 from gpu_advisor.kernels.attention.shape import CACHE_TYPES, AttentionShape
 from gpu_advisor.kernels.gpu import Gpu
 from gpu_advisor.kernels.leapquant import shape as leapquant
@@ -25,31 +25,31 @@ _STREAMS = {"cuda": "a cudaStream_t", "hip": "a hipStream_t", "opencl": "an in-o
 def kernel_files(device: Device, shape: Shape) -> dict[str, bytes]:
     """By path within a plan's folder."""
     card = re.sub("[^a-z0-9]+", "-", device.gpu.name.lower()).strip("-") or "gpu"
-    folder = card if isinstance(shape, AttentionShape) else f"{card}/{_FAMILIES[type(shape)]}"
+    family = shape.phase if isinstance(shape, AttentionShape) else _FAMILIES[type(shape)]
+    folder = card if family == "decode" else f"{card}/{family}"
     return {f"kernels/{folder}/{name}": data for name, data in standalone_files(device, shape).items()}
 
 
 def standalone_files(device: Device, shape: Shape) -> dict[str, bytes]:
     if isinstance(shape, TopKShape):
         return _topk(device.gpu, shape)
-    return _decode(device, shape) if isinstance(shape, AttentionShape) else _leapquant(device, shape)
+    return _attention(device, shape) if isinstance(shape, AttentionShape) else _leapquant(device, shape)
 
 
-def _decode(device: Device, shape: AttentionShape) -> dict[str, bytes]:
+def _attention(device: Device, shape: AttentionShape) -> dict[str, bytes]:
     gpu, tuning = device.gpu, device.tuning(shape)
     timed = tuning.best if tuning and not device.tuning_doubt else None
-    config = timed.config if timed else untuned(shape, gpu, device.rate_values)
+    config = timed.config if timed else phases.untuned(shape, gpu, device.rate_values)
     checked = next((t for t in (*tuning.splits, *tuning.variants) if t.config == config), None) if tuning else None
     values = {
         "shape": shape,
         "config": config,
-        "source": source(shape, config),
+        "source": phases.source(shape, config),
         "timed": timed,
         "checked": checked,
-        "launch": geometry(shape, config),
-        "merge_threads": MERGE_THREADS,
+        "launch": _attention_launch(gpu, shape, config),
         "types": CACHE_TYPES,
-        "tolerance": tolerance(shape, config),
+        "tolerance": phases.tolerance(shape, config),
     }
     record = {
         "card": gpu.name,
@@ -61,7 +61,28 @@ def _decode(device: Device, shape: AttentionShape) -> dict[str, bytes]:
         "basis": "measured" if timed else "computed",
         "tuning": tuning,
     }
-    return _folder("decode", gpu, **values) | {"tuning.json": to_json(record, indent=2) + b"\n"}
+    made = _folder(shape.phase, gpu, "attention", **values)
+    for name in f"{shape.phase}.h", "launch.cpp", "self_test.cpp":
+        text = made[name].decode().replace("phase_.h", f"{shape.phase}.h").replace("phase_", f"{shape.phase}_")
+        made[name] = text.replace("PHASE_", f"{shape.phase.upper()}_").encode()
+    return made | {"tuning.json": to_json(record, indent=2) + b"\n"}
+
+
+def _attention_launch(gpu: Gpu, shape: AttentionShape, config: phases.Config) -> dict[str, int]:
+    split = next(at for at in phases.launches(shape, config).each if at.name.endswith("_split"))
+    numbers = {
+        "groups": split.grid[0],
+        "splits": config.splits,
+        "threads": split.threads,
+        "shared_bytes": split.shared_bytes,
+        "shared_percent": gpu.shared_percent(split.unit_bytes),
+        "merge_threads": merge.THREADS,
+        "merge_lanes": merge.lanes(config.splits),
+    }
+    if isinstance(config, PrefillConfig):
+        survey = {"survey_threads": SURVEY_THREADS, "survey_words": SURVEY_WORDS}
+        numbers |= {"groups": config.groups, "rows": config.rows, "keys": config.keys, **survey}
+    return numbers
 
 
 def _topk(gpu: Gpu, shape: TopKShape) -> dict[str, bytes]:
@@ -76,20 +97,21 @@ def _leapquant(device: Device, shape: DeltaShape) -> dict[str, bytes]:
     return _folder("leapquant", device.gpu, shape=shape, trial=trial, source=leapquant.source(shape), **constants)
 
 
-def _folder(family: str, gpu: Gpu, /, **values: object) -> dict[str, bytes]:
+def _folder(family: str, gpu: Gpu, templates: str = "", /, **values: object) -> dict[str, bytes]:
     """From the family's own templates, and those that all share."""
     kernel, api = f"{family}.{_SUFFIXES[gpu.backend]}", "opencl" if gpu.backend == "opencl" else "native"
     overlap = int(gpu.backend == "cuda" and gpu.sm >= 90)
     values |= {"family": family, "gpu": gpu, "kernel": kernel, "stream": _STREAMS[gpu.backend], "overlap": overlap}
+    own = templates or family
     rendered = {
-        kernel: f"{family}/kernel.j2",
-        f"{family}.h": f"{family}/{family}.h.j2",
+        kernel: f"{own}/kernel.j2",
+        f"{family}.h": f"{own}/{own}.h.j2",
         "Makefile": "standalone/Makefile.j2",
     }
     copied = {
-        "launch.cpp": f"{family}/launch.cpp",
+        "launch.cpp": f"{own}/launch.cpp",
         "launch.h": f"standalone/launch_{api}.h",
-        "self_test.cpp": f"{family}/self_test.cpp",
+        "self_test.cpp": f"{own}/self_test.cpp",
         "self_test.h": "standalone/self_test.h",
     }
     return {name: render(path, **values).encode() for name, path in rendered.items()} | {

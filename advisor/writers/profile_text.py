@@ -104,7 +104,8 @@ def _mib(count: int) -> str:
 
 def _tuning(tuning: Tuning, doubt: str | None) -> list[str]:
     best = tuning.best
-    title = f"Split-K for {tuning.shape}: {best.config.splits} splits are {tuning.gain:.1f}x as fast as none"
+    gain = f"{best.config.splits} splits are {tuning.gain:.1f}x as fast as none"
+    title = f"Split-K for {tuning.shape}: {gain if best.config.splits > 1 else 'splitting gains nothing'}"
     title += f" (not believed: {doubt})" if doubt else f" (measured, {best.config.variant} kernel)"
     times = ", ".join(f"{trial.config.splits}: {trial.seconds * 1e6:,.1f}" for trial in tuning.splits)
     spread = max(trial.spread for trial in tuning.splits)

@@ -23,7 +23,8 @@ def write_files(folder: Path, files: Mapping[str, bytes], *, force: bool) -> lis
         for name in stale:
             (folder / name).unlink()
             with contextlib.suppress(OSError):
-                (folder / name).parent.rmdir()
+                for emptied in Path(name).parents[:-1]:
+                    (folder / emptied).rmdir()
     return written
 
 

@@ -7,9 +7,8 @@ from dataclasses import dataclass, replace
 from importlib.util import find_spec
 
 from gpu_advisor.kernels.attention import reference
-from gpu_advisor.kernels.attention.decode.config import DecodeConfig
-from gpu_advisor.kernels.attention.launcher import Decode
 from gpu_advisor.kernels.attention.peers import Contender, UnsupportedError, ggml
+from gpu_advisor.kernels.attention.phases import Config, candidates
 from gpu_advisor.kernels.attention.shape import AttentionShape
 from gpu_advisor.kernels.attention.tuner import tune
 from gpu_advisor.kernels.attention.workbench import Workbench
@@ -28,9 +27,10 @@ class Entry:
     microseconds: float
     spread: float
     share_of_ceiling: float
+    operations_per_s: float
     difference: float
     """From our tuned kernel's output on the timed inputs: it shows that each did the same work."""
-    config: DecodeConfig | None
+    config: Config | None
 
 
 @dataclass(frozen=True)
@@ -56,16 +56,19 @@ def installed_peers(gpu: Gpu) -> dict[str, Peer]:
     if find_spec("torch"):
         from gpu_advisor.kernels.attention.peers import pytorch
 
-        for name in ("pytorch-flash", "cudnn", *(["flashinfer"] if find_spec("flashinfer") else [])):
+        flashinfer = ["flashinfer", *["flashinfer-hopper"] * (gpu.sm == 90)] if find_spec("flashinfer") else []
+        for name in ("pytorch-flash", "cudnn", *flashinfer):
             peers[name] = functools.partial(pytorch.contender, name, gpu.ordinal)
     return peers
 
 
 def compare(runtime: Runtime, shape: AttentionShape, peers: dict[str, Peer]) -> Comparison:
     tuning = tune(runtime, shape)
-    ours: dict[str, DecodeConfig] = {tuning.best.config.variant: tuning.best.config}
+    ours: dict[str, Config] = {tuning.best.config.variant: tuning.best.config}
     for trial in sorted(tuning.variants, key=lambda trial: trial.seconds):
         ours.setdefault(trial.config.variant, trial.config)
+    for config in candidates(shape, runtime.gpu):
+        ours.setdefault(config.variant, config)
 
     with runtime.scope(), contextlib.ExitStack() as cleanup:
         bench, skipped = Workbench(runtime, shape), {}
@@ -88,6 +91,7 @@ def compare(runtime: Runtime, shape: AttentionShape, peers: dict[str, Peer]) -> 
             microseconds=seconds * 1e6,
             spread=spread,
             share_of_ceiling=shape.cache_bytes / seconds / ceiling,
+            operations_per_s=shape.operations / seconds,
             difference=reference.error(results[name], results[tuning.best.config.variant]),
             config=ours.get(name),
         )
@@ -97,7 +101,7 @@ def compare(runtime: Runtime, shape: AttentionShape, peers: dict[str, Peer]) -> 
     return Comparison(shape, ceiling, tuning.best.error, untuned, entries[: len(ours)], entries[len(ours) :], skipped)
 
 
-def _ours(bench: Workbench, config: DecodeConfig) -> Contender:
-    decode = Decode(bench.runtime, bench.shape, config)
-    decode(bench.operands[0])
-    return Contender(bench.arm(config), decode.result)
+def _ours(bench: Workbench, config: Config) -> Contender:
+    attention = bench.attention(config)
+    attention(bench.operands[0])
+    return Contender(bench.arm(config), attention.result)

@@ -5,32 +5,37 @@ from collections.abc import Sequence
 from dataclasses import replace
 
 from gpu_advisor.kernels.attention import reference
-from gpu_advisor.kernels.attention.decode.config import DecodeConfig, sources, tolerance
-from gpu_advisor.kernels.attention.launcher import Decode
+from gpu_advisor.kernels.attention.launcher import Attention
 from gpu_advisor.kernels.attention.operands import upload
+from gpu_advisor.kernels.attention.phases import Config, sources, tolerance
 from gpu_advisor.kernels.attention.shape import AttentionShape
 from gpu_advisor.kernels.runtimes.base import Runtime
 
 _MOST_ELEMENTS, _MOST_TOKENS = 2_000_000, 5000
 """In the K cache that is checked, so that NumPy takes a fraction of a second."""
+_PREFILL_COLUMNS, _MOST_SCORES = 300, 5_000_000
 
 
 def errors_on(
-    runtime: Runtime, shape: AttentionShape, configs: Sequence[DecodeConfig], inputs: reference.Inputs
+    runtime: Runtime, shape: AttentionShape, configs: Sequence[Config], inputs: reference.Inputs
 ) -> list[float]:
     return _errors(runtime, shape, configs, inputs, reference.attention(shape, inputs))
 
 
-def worst_errors(runtime: Runtime, shape: AttentionShape, configs: Sequence[DecodeConfig]) -> list[float]:
+def worst_errors(runtime: Runtime, shape: AttentionShape, configs: Sequence[Config]) -> list[float]:
     """Each config's error on hostile inputs: as it is, and in one split, so long that its ring wraps."""
     length = min(_MOST_TOKENS, _MOST_ELEMENTS // (2 * shape.kv_heads * shape.head_size)) | 1
     small = replace(shape, batch=2, length=length)
+    if shape.prefill:
+        queries = _PREFILL_COLUMNS * shape.kv_heads // shape.heads | 1
+        length = min(length, _MOST_SCORES // (2 * shape.heads * queries)) | 1
+        small = replace(small, length=length, queries=queries)
     both = [*configs, *(replace(config, splits=1) for config in configs)]
     errors = _errors(runtime, small, both, *_problem(small))
     return [max(pair) for pair in zip(errors, errors[len(configs) :], strict=False)]
 
 
-def wrong(shape: AttentionShape, configs: Sequence[DecodeConfig], errors: Sequence[float]) -> dict[DecodeConfig, float]:
+def wrong(shape: AttentionShape, configs: Sequence[Config], errors: Sequence[float]) -> dict[Config, float]:
     return {config: error for config, error in zip(configs, errors, strict=True) if error > tolerance(shape, config)}
 
 
@@ -43,7 +48,7 @@ def _problem(shape: AttentionShape) -> tuple[reference.Inputs, reference.Floats]
 def _errors(
     runtime: Runtime,
     shape: AttentionShape,
-    configs: Sequence[DecodeConfig],
+    configs: Sequence[Config],
     inputs: reference.Inputs,
     expected: reference.Floats,
 ) -> list[float]:
@@ -51,7 +56,7 @@ def _errors(
     with runtime.scope():
         operands, errors = upload(runtime, shape, inputs), []
         for config in configs:
-            decode = Decode(runtime, shape, config)
-            decode(operands)
-            errors.append(reference.error(decode.result(), expected))
+            attention = Attention(runtime, shape, config, operands.mask_stride)
+            attention(operands)
+            errors.append(reference.error(attention.result(), expected))
     return errors

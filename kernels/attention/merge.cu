@@ -6,7 +6,7 @@
 #define MERGE_LOADS (MERGE_EACH < MOST_MERGE_LOADS ? MERGE_EACH : MOST_MERGE_LOADS)  // in flight in each thread
 #define OCTETS (VALUE_SIZE / 8)
 
-KERNEL(MERGE_THREADS) decode_merge(GLOBAL const u16* workspace, GLOBAL const float* sinks, GLOBAL uint4* out, int rows,
+KERNEL(MERGE_THREADS) attention_merge(GLOBAL const u16* workspace, GLOBAL const float* sinks, GLOBAL uint4* out, int rows,
                                    float out_scale) {
   EXCHANGE_ROOM(MERGE_THREADS);
   const u32 thread = GROUP_X * MERGE_THREADS + THREAD, lane = thread % 32 / MERGE_WIDTH;

@@ -7,7 +7,7 @@ from numpy.typing import NDArray
 
 from gpu_advisor.kernels.attention.reference import Bytes, Inputs, quantise
 from gpu_advisor.kernels.attention.shape import AttentionShape
-from gpu_advisor.kernels.runtimes.base import Buffer, Runtime
+from gpu_advisor.kernels.runtimes.base import Argument, Buffer, Runtime
 from gpu_advisor.kernels.sizes import ceil_div, round_up
 
 
@@ -32,6 +32,15 @@ class Operands(NamedTuple):
     mask_stride: int
     sinks: Buffer
     soft_cap: float
+
+    def arguments(self) -> dict[str, Argument]:
+        """By the names of the kernels' parameters."""
+        found = {name: value for name, value in self._asdict().items() if name != "q_strides"}
+        for name, (data, *steps) in ("k", self.k), ("v", self.v):
+            found |= {name: data} | {
+                f"{name}_{axis}": np.uint64(n) for axis, n in zip(Cache._fields[1:], steps, strict=True)
+            }
+        return found | dict(zip(("q_outer", "q_query", "q_head"), self.q_strides, strict=True))
 
 
 def strides(shape: AttentionShape, head_bytes: int, tokens: int) -> tuple[int, int, int]:

@@ -4,11 +4,10 @@ from collections.abc import Sequence
 from dataclasses import replace
 
 from gpu_advisor.kernels.attention.check import worst_errors, wrong
-from gpu_advisor.kernels.attention.decode.config import DecodeConfig
-from gpu_advisor.kernels.attention.decode.space import candidates, split_factors
+from gpu_advisor.kernels.attention.phases import Config, candidates, split_factors
 from gpu_advisor.kernels.attention.shape import AttentionShape
 from gpu_advisor.kernels.attention.tuning import Trial, Tuning
-from gpu_advisor.kernels.attention.workbench import Workbench
+from gpu_advisor.kernels.attention.workbench import Workbench, ample_operations
 from gpu_advisor.kernels.errors import GpuError
 from gpu_advisor.kernels.runtimes.base import Runtime
 from gpu_advisor.kernels.sizes import GIB
@@ -20,19 +19,27 @@ _LARGEST_CACHE = GIB
 
 def tune(runtime: Runtime, shape: AttentionShape) -> Tuning:
     affordable = min(_LARGEST_CACHE, runtime.spare_bytes()) // replace(shape, length=1).cache_bytes
-    timed = replace(shape, length=max(1, min(shape.length, affordable)))
+    length = max(1, min(shape.length, affordable))
+    while shape.prefill and length >= 2 * shape.queries:
+        if replace(shape, length=length).operations <= ample_operations(runtime.gpu):
+            break
+        length //= 2
+    timed = replace(shape, length=length)
+    configs = candidates(timed, runtime.gpu)
+    if shape.prefill:  # the later variants are several times as slow
+        configs = [config for config in configs if config.variant == configs[0].variant]
     with runtime.scope():
         bench = Workbench(runtime, timed)
-        variants = _trials(bench, candidates(timed, runtime.gpu))
+        variants = _trials(bench, configs)
         fastest = min(variants, key=lambda trial: trial.seconds).config
         splits = _trials(bench, [replace(fastest, splits=count) for count in split_factors(timed, fastest)])
     return Tuning(shape, timed.length, variants, splits)
 
 
-def _trials(bench: Workbench, configs: Sequence[DecodeConfig]) -> tuple[Trial, ...]:
+def _trials(bench: Workbench, configs: Sequence[Config]) -> tuple[Trial, ...]:
     errors = worst_errors(bench.runtime, bench.shape, configs)
     for config, error in wrong(bench.shape, configs, errors).items():
-        raise GpuError(f"the decode kernel ({config}) is wrong on this card for {bench.shape}: error {error:.1e}")
+        raise GpuError(f"the kernel ({config}) is wrong on this card for {bench.shape}: error {error:.1e}")
     with bench.runtime.scope():
         timings = mirrored({config: bench.arm(config) for config in configs}, rounds=2)
     return tuple(Trial(config, *timings[config], error) for config, error in zip(configs, errors, strict=True))

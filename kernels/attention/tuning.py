@@ -2,13 +2,13 @@
 
 from dataclasses import dataclass
 
-from gpu_advisor.kernels.attention.decode.config import DecodeConfig
+from gpu_advisor.kernels.attention.phases import Config
 from gpu_advisor.kernels.attention.shape import AttentionShape
 
 
 @dataclass(frozen=True)
 class Trial:
-    config: DecodeConfig
+    config: Config
     seconds: float
     spread: float
     error: float
@@ -19,7 +19,7 @@ class Trial:
 class Tuning:
     shape: AttentionShape
     timed_length: int
-    """Less than the shape's length where the cache was too large to time whole."""
+    """Less than the shape's length where that was too much to time whole."""
     variants: tuple[Trial, ...]
     """Each candidate, with the splits that fill the card."""
     splits: tuple[Trial, ...]

@@ -6,11 +6,12 @@ from dataclasses import replace
 import numpy as np
 
 from gpu_advisor.kernels.attention import operands
-from gpu_advisor.kernels.attention.decode.config import DecodeConfig
-from gpu_advisor.kernels.attention.launcher import Decode
+from gpu_advisor.kernels.attention.launcher import Attention
+from gpu_advisor.kernels.attention.phases import Config
 from gpu_advisor.kernels.attention.reference import Bytes, Inputs, random_inputs
 from gpu_advisor.kernels.attention.shape import AttentionShape
 from gpu_advisor.kernels.errors import OutOfMemoryError
+from gpu_advisor.kernels.gpu import Gpu
 from gpu_advisor.kernels.runtimes.base import Runtime
 from gpu_advisor.kernels.sizes import ceil_div, round_up, show_bytes
 from gpu_advisor.kernels.timer import Arm
@@ -19,6 +20,11 @@ _PATTERN_TOKENS = 251
 """The cache repeats this many random tokens: a prime, so that the repeats line up with no tile."""
 _CACHE_MULTIPLE = 20
 _MOST_COPIES = 200
+
+
+def ample_operations(gpu: Gpu) -> int:
+    """Some milliseconds of arithmetic, which is enough to time."""
+    return gpu.compute_units * (8 * 10**9 if gpu.backend == "cuda" and gpu.sm >= 75 else 3 * 10**8)
 
 
 class Workbench:
@@ -30,14 +36,16 @@ class Workbench:
         if not affordable:
             raise OutOfMemoryError(f"timing {shape} needs {show_bytes(shape.cache_bytes)}, which the card cannot spare")
         wanted = ceil_div(_CACHE_MULTIPLE * runtime.gpu.cache_bytes, shape.cache_bytes)
+        if shape.prefill:
+            wanted = min(wanted, ceil_div(ample_operations(runtime.gpu), shape.operations))
         self.copies = min(wanted, affordable, _MOST_COPIES)
 
-        tokens = random_inputs(replace(shape, batch=1, length=_PATTERN_TOKENS), hostile=False)
-        self._pattern = random_inputs(replace(shape, length=0), hostile=False)._replace(
-            k=tokens.k,
-            v=tokens.v,
+        few = replace(shape, batch=1, length=_PATTERN_TOKENS, queries=min(shape.queries, _PATTERN_TOKENS))
+        tokens = random_inputs(few, hostile=False)
+        self._pattern = tokens._replace(
+            q=np.resize(tokens.q, (shape.batch, shape.queries, shape.heads, shape.head_size)),
             lengths=np.full(shape.batch, shape.seen, np.int32),
-            mask=np.zeros((shape.batch, shape.queries, round_up(shape.seen, 16)), np.float16),
+            mask=np.zeros((shape.batch, shape.queries, round_up(shape.seen, 16) if shape.mask else 16), np.float16),
         )
         pages = operands.shuffled_pages(shape, shape.seen)
 
@@ -49,9 +57,12 @@ class Workbench:
         first = operands.assemble(runtime, shape, self._pattern, pages, copies[0])
         self.operands = [first._replace(k=caches[0], v=caches[-1]) for caches in copies]
 
-    def arm(self, config: DecodeConfig) -> Arm:
-        decode = Decode(self.runtime, self.shape, config)
-        return self.runtime.arm([functools.partial(decode, each) for each in self.operands])
+    def attention(self, config: Config) -> Attention:
+        return Attention(self.runtime, self.shape, config, self.operands[0].mask_stride)
+
+    def arm(self, config: Config) -> Arm:
+        attention = self.attention(config)
+        return self.runtime.arm([functools.partial(attention, each) for each in self.operands])
 
     def inputs(self) -> Inputs:
         """What each copy holds if it is contiguous and by token, for a peer to load."""

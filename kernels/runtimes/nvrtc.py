@@ -16,7 +16,8 @@ def compile_for(arch: str, source: str) -> bytes:
     if int(arch.removeprefix("sm_")) not in call(nvrtc.nvrtcGetSupportedArchs):
         extra = "cuda" if major > 12 else "cuda13"
         raise GpuError(f"NVRTC {major}.{minor} cannot compile for {arch}: use the {extra} extra in its place")
-    return cached_binary(("nvrtc", major, minor, arch), source, lambda: _build(arch, source))
+    target = "sm_90a" if arch == "sm_90" else arch  # which alone has Hopper's own matrix instructions
+    return cached_binary(("nvrtc", major, minor, target), source, lambda: _build(target, source))
 
 
 def _build(arch: str, source: str) -> bytes:

@@ -38,6 +38,7 @@ LLAMA_CPP: Engine[Server] = Engine(
     speed=speed.speed,
     attention=speed.describe_attention,
     cache_formats=lambda server: (server.k_type, server.v_type),
+    prompt_chunk=lambda server: server.micro_batch,
     checks=(usage.check, refusals.check, degradations.check, ignored.check, bench.check, acceleration.check),
     advice=(advice.check, acceleration.advice),
     candidates=candidates.candidates,

@@ -26,11 +26,14 @@ def speeds(server: Server, launch: Launch, load: Load) -> DropInSpeed | None:
 
 def choices(decision: Decision[Server]) -> dict[str, Choice]:
     server = decision.server
-    call = decode_call(server, decision.goal.load) if server.drop_in else None
-    if not (call and (route := drop_in.route_of(server, call))):
+    if not (server.drop_in and (call := decode_call(server, decision.goal.load))):
         return {}
-    why = "fills the card at this depth; the drop-in holds one for each length"
-    return {"split_factor": Choice(value=route.config.splits, why=why, applied_by="drop-in")}
+    prompt = call._replace(queries=min(server.micro_batch, call.cells), streams=1)
+    why, found = "fills the card at this depth; the drop-in holds one for each length", {}
+    for key, each in ("split_factor", call), ("prefill_split_factor", prompt):
+        if route := drop_in.route_of(server, each):
+            found[key] = Choice(value=route.config.splits, why=why, applied_by="drop-in")
+    return found
 
 
 @check

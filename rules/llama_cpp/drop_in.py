@@ -1,15 +1,15 @@
-"""Our decode kernels inside llama.cpp: when they are loaded, which calls they take, and how long those then take."""
+"""Our attention kernels inside llama.cpp: when they are loaded, which calls they take, and how long those then take."""
 
 import re
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
 
-from gpu_advisor.kernels.attention.decode.routes import SHORTEST, Route, routes, testable_length
-from gpu_advisor.kernels.attention.decode.space import untuned
-from gpu_advisor.kernels.attention.shape import AttentionShape
+from gpu_advisor.kernels.attention.phases import untuned
+from gpu_advisor.kernels.attention.routes import SHORTEST, Route, routes, testable_length
+from gpu_advisor.kernels.attention.shape import LARGEST_PREFILL_HEAD, AttentionShape
 from gpu_advisor.kernels.errors import AdvisorError
 from gpu_advisor.kernels.gpu import Gpu
-from gpu_advisor.kernels.sizes import ceil_div
+from gpu_advisor.kernels.sizes import ceil_div, round_up
 from gpu_advisor.probes.profile import Device
 from gpu_advisor.rules.engine import halves
 from gpu_advisor.rules.hardware import Rates
@@ -25,11 +25,16 @@ KV_TYPES = ("f16", "q8_0", "q8_0/q4_0", "q4_0")
 
 # It also holds what a user gets by dropping the plan's -np and -c, or by running llama-bench.
 _LEAST_QUERIES, _MOST_QUERIES, _LEAST_BATCH, _LEAST_LENGTH = 8, 32, 4, 131072
+_LEAST_PROMPT_TOKENS = 2048
 
 # Fitted to an H100. Operations are for each cached element: on tensor cores for each 8 queries, and else for each one.
 _READ_SHARE, _START_SECONDS = 0.99, 1.5e-6
 _TILE_UNPACK_OPS, _TILE_MATRIX_OPS = 4.4, 16
 _PORTABLE_OPS = 8
+# For a prompt: the share of the card's matrix rate that is reached with an f16 cache and with a quantised one, on
+# Hopper and before it; and of its fp32 rate without tensor cores.
+_HOPPER_SHARES, _TENSOR_CORE_SHARES, _PORTABLE_SHARE = (0.9, 0.6), (0.55, 0.3), 0.45
+_PROMPT_START_SECONDS, _PROMPT_COLUMNS = 8e-6, 128
 
 
 def obstacle(server: Server, launch: Launch) -> str | None:
@@ -91,6 +96,10 @@ def _most_queries(server: Server) -> int:
     return min(_MOST_QUERIES, max(_LEAST_QUERIES, 1 + server.drafted))
 
 
+def _takes_prompts(shape: AttentionShape) -> bool:
+    return shape.head_size <= LARGEST_PREFILL_HEAD and not shape.latent
+
+
 def _shapes(server: Server) -> Iterator[tuple[Device, AttentionShape]]:
     for device, layer, share in _layers(server):
         length = server.cells_of(layer) if layer.window else max(server.stream_cells, _LEAST_LENGTH)
@@ -98,6 +107,9 @@ def _shapes(server: Server) -> Iterator[tuple[Device, AttentionShape]]:
             for queries in range(1, _most_queries(server) + 1):
                 batch = max(server.streams, _LEAST_BATCH) if queries <= 1 + server.drafted else 1
                 yield device, replace(shape, length=length, queries=queries, batch=batch)
+            if _takes_prompts(shape):
+                tokens = max(server.micro_batch, _LEAST_PROMPT_TOKENS)
+                yield device, replace(shape, length=length, queries=tokens, prefill=True)
     if server.drafter:
         yield from _shapes(server.drafter)
 
@@ -113,37 +125,50 @@ def targets(server: Server) -> list[tuple[Device, list[AttentionShape]]]:
 
 
 def _kernel_of(shape: AttentionShape) -> AttentionShape:
-    return replace(shape, length=0, batch=1, causal=False, window=0)
+    queries = 1 if shape.prefill else shape.queries
+    return replace(shape, length=0, queries=queries, batch=1, causal=False, window=0)
 
 
 def routes_on(device: Device, shapes: Sequence[AttentionShape]) -> Iterator[Route]:
     tuned = {} if device.tuning_doubt else {_kernel_of(tuning.shape): tuning.best.config for tuning in device.tunings}
+    decoded = max((shape.queries for shape in shapes if not shape.prefill), default=0)
     for shape in shapes:
         config = tuned.get(_kernel_of(shape)) or untuned(shape, device.gpu, device.rate_values)
-        yield from routes(shape, config, device.gpu)
+        own = routes(shape, config, device.gpu)
+        yield from (route for route in own if not shape.prefill or route.shape.queries > decoded)
 
 
 def route_of(server: Server, call: Call) -> Route | None:
     """On the first card."""
     device, shapes = targets(server)[0]
     share = next(share for _, layer, share in _layers(server) if share)
-    wanted = _shape(server, call.shape, call.k_type, call.v_type, share)
-    own = [shape for shape in shapes if wanted and _kernel_of(shape) == replace(wanted, queries=call.queries)]
-    served = (
-        one for one in routes_on(device, own) if one.shape.batch >= call.streams and one.shape.length <= call.cells
-    )
-    return next(served, None)
+    if not (wanted := _shape(server, call.shape, call.k_type, call.v_type, share)):
+        return None
+    prefill = call.queries > _most_queries(server)
+    if prefill and not _takes_prompts(wanted):
+        return None
+    kernel = _kernel_of(replace(wanted, queries=call.queries, prefill=prefill))
+    own = routes_on(device, [shape for shape in shapes if _kernel_of(shape) == kernel])
+    large = (one for one in own if one.shape.batch * one.shape.queries >= call.streams * call.queries)
+    return next((one for one in large if one.shape.length <= call.cells), None)
 
 
 def seconds(server: Server, gpu: Gpu, rates: Rates, call: Call) -> float | None:
     """None for a call that stays with the engine's kernel, however slow."""
-    shape = server.drop_in and call.queries <= _most_queries(server) and _shape(server, *call[:3])
+    shape = server.drop_in and _shape(server, *call[:3])
     if not shape or testable_length(shape, call.streams) < SHORTEST:
         return None
-    columns = call.shape.group * call.queries
-    if rates.matrix and gpu.sm >= 75 and call.shape.key_size % 32 == 0:
-        each = ceil_div(columns, 8) * (_TILE_UNPACK_OPS / rates.fp32 + _TILE_MATRIX_OPS / rates.matrix)
+    columns, on_tensor_cores = call.shape.group * call.queries, gpu.sm >= 75 and call.shape.key_size % 32 == 0
+    matrix, start = rates.matrix if on_tensor_cores else None, _START_SECONDS
+    if call.queries > _most_queries(server):
+        if not _takes_prompts(shape):
+            return None
+        shares = _HOPPER_SHARES if gpu.sm == 90 else _TENSOR_CORE_SHARES
+        pace = matrix * shares[shape.k_type != "f16"] if matrix else rates.fp32 * _PORTABLE_SHARE
+        each, start = 2 * round_up(columns, _PROMPT_COLUMNS) / pace, _PROMPT_START_SECONDS
+    elif matrix:
+        each = ceil_div(columns, 8) * (_TILE_UNPACK_OPS / rates.fp32 + _TILE_MATRIX_OPS / matrix)
     else:
         each = _PORTABLE_OPS * (ceil_div(columns, 8) + columns) / rates.fp32
     elements = call.cells * call.streams * call.shape.kv_heads * (call.shape.key_size + call.shape.value_size)
-    return _START_SECONDS + max(costs.cache_bytes(call) / (rates.read * _READ_SHARE), elements * each)
+    return start + max(costs.cache_bytes(call) / (rates.read * _READ_SHARE), elements * each)

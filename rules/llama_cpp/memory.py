@@ -5,6 +5,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
 
+from gpu_advisor.kernels.attention.routes import WORKSPACE_BYTES
 from gpu_advisor.kernels.formats import FORMATS
 from gpu_advisor.kernels.sizes import GIB, MIB
 from gpu_advisor.probes.profile import Device
@@ -55,6 +56,11 @@ class Held:
         return round(error + weights_error_share(server) * self.weights)
 
 
+def _overhead_bytes(server: Server, device: Device) -> int:
+    contexts = server.drop_in * (1 + bool(server.drafter or server.mtp))
+    return context_bytes(server, device) + _LIBRARY_BYTES + contexts * WORKSPACE_BYTES
+
+
 def memory(server: Server) -> Memory:
     places = holdings(server)
     devices = []
@@ -69,7 +75,7 @@ def memory(server: Server) -> Memory:
                 kv_bytes=round(held.kv),
                 recurrent_bytes=round(held.recurrent),
                 compute_bytes=held.compute,
-                overhead_bytes=context_bytes(server, device) + _LIBRARY_BYTES,
+                overhead_bytes=_overhead_bytes(server, device),
                 error_bytes=held.error(server, device),
                 available_bytes=device.vram.free_bytes,
                 available_basis=device.vram.basis,
@@ -91,7 +97,7 @@ def headroom(server: Server) -> Sequence[int]:
     places = holdings(server)
     return [
         device.vram.free_bytes
-        - (context_bytes(server, device) + _LIBRARY_BYTES + LOAD_MARGIN)
+        - (_overhead_bytes(server, device) + LOAD_MARGIN)
         - (places[place].buffers + places[place].late + places[place].error(server, device))
         for place, device in enumerate(server.devices)
     ]

@@ -23,6 +23,7 @@ OLLAMA: Engine[resolve.Server] = Engine(
     speed=lambda server, load: LLAMA_CPP.speed(server.child, load),
     attention=lambda server, load: LLAMA_CPP.attention(server.child, load),
     cache_formats=lambda server: (server.child.k_type, server.child.v_type),
+    prompt_chunk=lambda server: server.child.micro_batch,
     checks=(usage.check, checks.check, checks.of_child),
     advice=(checks.advice_of_child,),
     kv_types=resolve.OWN_KV_TYPES,

@@ -8,6 +8,7 @@ from gpu_advisor.rules.paged import admission, checks, memory, speed, spelling, 
 SHARED: dict[str, Any] = {
     "devices": lambda server: server.setup.cards,
     "head_ranks": lambda server: server.setup.parallel.attention,
+    "prompt_chunk": lambda server: server.setup.step_tokens,
     "pools": lambda server: server.setup.parallel.pools,
     "activations": lambda server: server.setup.dtype,
     "load": memory.load,

@@ -69,12 +69,26 @@ bool read_shape(const Tensor* node, Shape* shape) {
   return plain_q && plain_caches && plain_mask && plain_rest;
 }
 
+static int64_t ceil_div(int64_t value, int64_t divisor) { return (value + divisor - 1) / divisor; }
+static int64_t row_tiles(const Route* route, const Tensor* q) { return ceil_div(q->ne[1] * (q->ne[2] / route->shape.kv_heads), route->rows); }
+static int64_t survey_words(const Route* route, const Tensor* mask) { return ceil_div(mask->nb[1] / 2, route->keys) * (route->keys / 16); }
+
+static bool serves(const Card* card, const Route* route, const Tensor* node) {
+  const Tensor* q = node->q;
+  if (node->k->ne[1] < route->least_length) return false;
+  if (route->shape.queries) return q->ne[3] <= route->most_batch;
+  const size_t partials = route->splits > 1 ? q->ne[1] * q->ne[2] * route->splits * (2 * route->shape.value_size + 4) : 0;
+  return q->ne[1] * q->ne[3] <= route->most_queries && node->parameters.scale > 0 &&
+         q->ne[3] * (partials + 4 * row_tiles(route, q) * survey_words(route, node->mask)) <= card->workspace_bytes;
+}
+
 const Route* route_for(const Card* card, Shape shape, const Tensor* node) {
-  for (; shape.strided <= 1; shape.strided++)  // a kernel that takes any strides also takes a packed cache
+  for (Shape s = shape; s.strided <= 1; s.strided++)  // a kernel that takes any strides also takes a packed cache
     for (const Route* route = card->routes; route < card->routes + card->route_count; route++)
-      if (node->q->ne[3] <= route->most_batch && node->k->ne[1] >= route->least_length && !memcmp(&route->shape, &shape, sizeof shape))
-        return route;
-  return NULL;
+      if (!memcmp(&route->shape, &s, sizeof s) && serves(card, route, node)) return route;
+  const bool may_be_prompt = shape.queries > MOST_DECODE_QUERIES;
+  shape.queries = 0;
+  return may_be_prompt ? route_for(card, shape, node) : NULL;
 }
 
 // False if the node is still to be computed.
@@ -85,21 +99,29 @@ bool attend(Gpu* gpu, const Route* route, const Context* context, const Tensor* 
   if (!workspace) return false;
 
   int batch = q->ne[3], queries = q->ne[1], length = k->ne[1], mask_stride = node->mask->nb[1] / 2, no_pages = 0;
-  void *mask = node->mask->data, *pages = NULL;
-  void* lengths = batch > 1 && length > LONG_ENOUGH_TO_TRIM ? workspace + gpu->card->workspace_bytes : NULL;
-  void* extent[] = {&mask, &lengths, &queries, &mask_stride, &length};
-  if (lengths && !gpu_launch(gpu, gpu->card->extent, batch, 1, 1, stream, extent)) return false;
-
+  void *mask = node->mask->data, *pages = NULL, *lengths = NULL, *sinks = node->sinks ? node->sinks->data : NULL;
   uint32_t q_outer = q->nb[3] / 4, q_query = q->nb[1] / 4, q_head = q->nb[2] / 4;
+  const float out_scale = 1;
   const void* split[] = {&q->data, &k->data, &v->data, &lengths, &pages, &mask, &workspace,
                          &k->nb[3], &k->nb[1], &k->nb[2], &v->nb[3], &v->nb[1], &v->nb[2], &q_outer, &q_query, &q_head,
-                         &no_pages, &mask_stride, &length, &node->parameters.scale, &node->parameters.soft_cap};
-  if (!gpu_launch(gpu, route->split, route->groups, route->splits, batch, stream, (void**)split)) return false;
+                         &no_pages, &mask_stride, &length, &node->parameters.scale, &node->parameters.soft_cap,
+                         &sinks, &node->data, &batch, &queries, &route->splits, &out_scale};  // this line is prefill's
+  if (route->shape.queries) {
+    if (batch > 1 && length > LONG_ENOUGH_TO_TRIM) lengths = workspace + gpu->card->workspace_bytes;
+    void* extent[] = {&mask, &lengths, &queries, &mask_stride, &length};
+    if (lengths && !gpu_launch(gpu, gpu->card->extent, batch, 1, 1, stream, extent)) return false;
+    if (!gpu_launch(gpu, route->split, route->groups, route->splits, batch, stream, (void**)split)) return false;
+  } else {
+    const void* survey[] = {&mask, &lengths, &workspace, &mask_stride, &length, &queries, &route->splits};
+    const int surveying = row_tiles(route, q) * ceil_div(survey_words(route, node->mask), SURVEY_WORDS);
+    const int items = row_tiles(route, q) * batch * route->shape.kv_heads * route->splits;
+    if (!gpu_launch(gpu, route->survey, surveying, batch, 1, stream, (void**)survey)) return false;
+    if (!gpu_launch(gpu, route->split, route->groups && route->groups < items ? route->groups : items, 1, 1, stream, (void**)split)) return false;
+    if (route->splits == 1) return true;
+  }
 
-  void* sinks = node->sinks ? node->sinks->data : NULL;
   int rows = batch * queries * route->shape.heads, threads = KERNELS[route->merge].threads;
   const int64_t merging = (int64_t)rows * route->shape.value_size / 8 * route->merge_lanes;
-  const float out_scale = 1;
   const void* merge[] = {&workspace, &sinks, &node->data, &rows, &out_scale};
-  return gpu_launch(gpu, route->merge, (merging + threads - 1) / threads, 1, 1, stream, (void**)merge);
+  return gpu_launch(gpu, route->merge, ceil_div(merging, threads), 1, 1, stream, (void**)merge);
 }

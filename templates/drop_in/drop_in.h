@@ -1,4 +1,4 @@
-// A library that llama.cpp is started with (LD_PRELOAD), and that takes over its decode attention.
+// A library that llama.cpp is started with (LD_PRELOAD), and that takes over its attention.
 //
 //   hooks.c      the entry points, which fall back to the engine's own
 //   verdicts.c   which routes a card may take: from a file, or else from a self-test in a child process
@@ -14,6 +14,7 @@
 #include <stdint.h>
 
 #define MOST_DEVICES 16
+#define MOST_DECODE_QUERIES 8  // a call with more, and no route of its own, is a prompt's
 #define TRIAL_VARIABLE "GPU_ADVISOR_TRIAL"
 #define STOCK_ATTENTION "_Z24ggml_cuda_flash_attn_extR25ggml_backend_cuda_contextP11ggml_tensor"
 
@@ -42,7 +43,10 @@ typedef struct {
 // table.c
 typedef struct { int heads, kv_heads, head_size, value_size, k_type, v_type, latent, soft_cap, sinks, strided, queries; } Shape;
 typedef struct { const char *image, *name; int threads, shared_bytes, shared_percent; } Kernel;
-typedef struct { Shape shape; int most_batch, least_length, split, groups, splits, merge, merge_lanes; } Route;
+typedef struct {
+  Shape shape;  // a prompt's has 0 queries: it takes any number, up to `most_queries` over all its sequences
+  int most_batch, most_queries, least_length, split, groups, splits, merge, merge_lanes, survey, rows, keys;
+} Route;
 typedef struct {
   const char* name;
   bool hip, overlaps;
@@ -53,7 +57,7 @@ typedef struct {
 extern const char TABLE_DIGEST[];
 extern const Kernel KERNELS[];
 extern const Card CARDS[];
-extern const int KERNEL_COUNT, CARD_COUNT;
+extern const int KERNEL_COUNT, CARD_COUNT, SURVEY_WORDS;
 extern const size_t TRIAL_BYTES;
 
 // The engine's CUDA or HIP back end, and the functions of its own and of its dependencies that we call.

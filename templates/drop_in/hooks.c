@@ -13,7 +13,6 @@
 
 #define EXPORT __attribute__((visibility("default")))
 #define STOCK_DESTRUCTOR "_ZN25ggml_backend_cuda_contextD1Ev"
-#define MOST_DECODE_QUERIES 8  // a call with more is a prompt's, and is not worth a line in the log
 
 typedef struct { Gpu gpu; const char* verdicts; } Device;
 
@@ -91,17 +90,18 @@ static Engine* engine_of(void* attention) {
 }
 
 // Once for each shape of the heads and each outcome.
-static void tell(const Engine* engine, Shape shape, bool ours) {
+static void tell(const Engine* engine, Shape shape, const Route* ours) {
   static Shape told[32];
   static size_t count;
-  shape.queries = ours;
+  const bool is_prompt = ours && !ours->shape.queries;
+  shape.queries = (ours != NULL) + is_prompt;
   for (size_t i = 0; i < count; i++)
     if (!memcmp(&told[i], &shape, sizeof shape)) return;
   if (testing || count == sizeof told / sizeof *told) return;
   told[count++] = shape;
   const char* (*name)(int) = required(&engine->library, "ggml_type_name");
-  say("%s decode attention for %d/%d heads of %d, K %s, V %s", ours ? "took over" : "holds no kernel for some", shape.heads,
-      shape.kv_heads, shape.head_size, name(shape.k_type), name(shape.v_type));
+  say("%s %s attention for %d/%d heads of %d, K %s, V %s", ours ? "took over" : "holds no kernel for some", is_prompt ? "prefill" : "decode",
+      shape.heads, shape.kv_heads, shape.head_size, name(shape.k_type), name(shape.v_type));
 }
 
 static bool take_over(Engine* engine, const Context* context, const Tensor* node) {
@@ -116,11 +116,11 @@ static bool take_over(Engine* engine, const Context* context, const Tensor* node
     return false;
   }
   const Route* route = route_for(device->gpu.card, shape, node);
-  if (!route && shape.queries <= MOST_DECODE_QUERIES && node->q->ne[3] == 1) tell(engine, shape, false);
+  if (!route && shape.queries <= MOST_DECODE_QUERIES && node->q->ne[3] == 1) tell(engine, shape, NULL);
   if (!route || (device->verdicts[route - device->gpu.card->routes] != FASTER && !testing)) return false;
   engine->set_device(context->device);
   if (!attend(&device->gpu, route, context, node)) return false;
-  tell(engine, shape, true);
+  tell(engine, shape, route);
   return true;
 }
 

@@ -13,6 +13,7 @@
 #define TOLERANCE 1e-3
 #define CLEARLY_FASTER 0.98
 #define MOST_NODES 16
+#define ENOUGH_SCORES (1 << 20)  // of each head, to time a prompt's call by
 #define PATTERN (32 * 32749)  // random elements that the caches repeat: a prime number of blocks
 #define SECONDS_ALLOWED 600
 
@@ -103,13 +104,23 @@ static void* layer_view(void* arena, const Route* route, int type, int size, int
       s->strided ? head * route->least_length : head, head * s->kv_heads * route->least_length, offset);
 }
 
+static bool step_sees(int row, int token, int queries, int length, int kind) {
+  if (token >= length - 37 + row % queries % 32) return false;
+  return kind == DENSE || !token || (4 * token / length != 1 && token / 50 % queries == row % queries && (row < queries || token < length / 8));
+}
+
+// The ragged call holds the ends of two prompts, whose earlier pieces lie in turn.
+static bool prompt_sees(int row, int token, int queries, int length, int kind) {
+  const int own = token - (length - queries), second = 3 * row > queries;
+  return own <= row && (kind == DENSE || second == (own < 0 ? token / 500 % 2 : 3 * own > queries));
+}
+
 static void set_mask(void* mask, const Route* route, int kind) {
-  const int length = route->least_length, queries = route->shape.queries, rows = queries * route->most_batch;
+  const int length = route->least_length, queries = route->most_queries, rows = queries * route->most_batch;
   uint16_t *cells = or_out_of_memory(malloc(sizeof *cells * rows * length)), *cell = cells;
   for (int row = 0; row < rows; row++)
     for (int token = 0; token < length; token++) {
-      bool seen = token < length - 37 + row % queries % 32;
-      if (kind == RAGGED && token) seen &= 4 * token / length != 1 && token / 50 % queries == row % queries && (row < queries || token < length / 8);
+      const bool seen = route->shape.queries ? step_sees(row, token, queries, length, kind) : prompt_sees(row, token, queries, length, kind);
       *cell++ = seen ? 0 : 0xfc00;
     }
   fill(mask, cells, sizeof *cells * rows * length);
@@ -117,7 +128,7 @@ static void set_mask(void* mask, const Route* route, int kind) {
 }
 
 static size_t out_count(const Route* route) {
-  return (size_t)route->shape.value_size * route->shape.heads * route->shape.queries * route->most_batch;
+  return (size_t)route->shape.value_size * route->shape.heads * route->most_queries * route->most_batch;
 }
 
 // On a back end of its own, since ggml would replay a CUDA graph that it had captured for the other kernel.
@@ -125,13 +136,14 @@ static Outcome run(const Route* route, bool ours) {
   const Shape* s = &route->shape;
   void *backend = or_out_of_memory(GGML(void*, backend_cuda_init, (int))(device)), *arena = new_arena();
   GGML(void, backend_synchronize, (void*))(backend);  // which makes its stream
-  void* by_query = new_tensor(arena, GGML_F32, s->head_size, s->heads, s->queries, route->most_batch);
+  void* by_query = new_tensor(arena, GGML_F32, s->head_size, s->heads, route->most_queries, route->most_batch);
   void* q = GGML(void*, permute, (void*, void*, int, int, int, int))(arena, by_query, 0, 2, 1, 3);
-  void* mask = new_tensor(arena, GGML_F16, route->least_length, s->queries, 1, route->most_batch);
+  void* mask = new_tensor(arena, GGML_F16, route->least_length, route->most_queries, 1, route->most_batch);
   void* sinks = s->sinks ? new_tensor(arena, GGML_F32, s->heads, 1, 1, 1) : NULL;
   void *graph = GGML(void*, new_graph, (void*))(arena), *out = NULL;
   const size_t k_bytes = layer_bytes(route, s->k_type), v_bytes = layer_bytes(route, s->v_type);
-  for (size_t node = 0; node < MOST_NODES && (node + 1) * (k_bytes > v_bytes ? k_bytes : v_bytes) <= TRIAL_BYTES; node++) {
+  const size_t nodes = s->queries ? MOST_NODES : 1 + ENOUGH_SCORES / route->most_queries / route->least_length;
+  for (size_t node = 0; node < MOST_NODES && node < nodes && (node + 1) * (k_bytes > v_bytes ? k_bytes : v_bytes) <= TRIAL_BYTES; node++) {
     void *k = layer_view(arena, route, s->k_type, s->head_size, 0, node), *v = layer_view(arena, route, s->v_type, s->value_size, !s->latent, node);
     const float scale = 1.5f / __builtin_sqrtf(s->head_size);
     out = GGML(void*, flash_attn_ext, (void*, void*, void*, void*, void*, float, float, float))(arena, q, k, v, mask, scale, 0, 3 * s->soft_cap);
@@ -179,7 +191,7 @@ static char verdict_on(const Route* route) {
     if (getenv("GPU_ADVISOR_DROP_IN_TEST"))
       say("%d/%d heads of %d, types %d/%d, %d x %d tokens, %d queries, %s: %lld us against %lld, difference %.1e", route->shape.heads,
           route->shape.kv_heads, route->shape.head_size, route->shape.k_type, route->shape.v_type, route->most_batch, route->least_length,
-          route->shape.queries, kind == DENSE ? "dense" : "ragged", (long long)ours.microseconds[kind],
+          route->most_queries, kind == DENSE ? "dense" : "ragged", (long long)ours.microseconds[kind],
           (long long)stock.microseconds[kind], difference / size);
     free(stock.out[kind]), free(ours.out[kind]);
   }

@@ -24,6 +24,7 @@ def test_recommend_prints_the_contract_and_writes_a_plan_that_validates(gguf, tm
         "leapquant_window": (None, None),
         "topk_width": (None, None),
         "split_factor": (28, "emitted-only"),
+        "prefill_split_factor": (4, "emitted-only"),
     }
     parts = ("weights", "kv", "recurrent", "compute", "overhead")
     assert all(d["total_bytes"] == sum(d[f"{part}_bytes"] for part in parts) for d in plan["memory"]["devices"])

@@ -20,6 +20,9 @@ CASES = [
 ]
 
 
+PROMPTS = [("1,4,2,64,4096,70+mask+sinks", "q8_0"), ("1,64,64,32,512,512+page=16", "bf16"), ("H+causal+f32", "q4_0")]
+
+
 def make_test(folder):
     return subprocess.run([program("make"), "-s", "-C", folder, "test"], capture_output=True, text=True)
 
@@ -71,6 +74,16 @@ def test_the_opencl_folder_builds_and_its_self_test_can_fail(tmp_path, shape, ki
         assert make_test(tmp_path).stdout.startswith("WRONG")
 
 
+@pytest.mark.parametrize(("shape", "kind"), PROMPTS[:1])
+def test_the_prefill_folder_builds_and_refuses_too_small_a_workspace(tmp_path, shape, kind):
+    build_for_opencl(tmp_path, "prefill", shape, kind)
+    test = tmp_path / "self_test.cpp"
+    test.write_text(
+        test.read_text().replace("  if (room) call.workspace =", "  call.workspace_bytes--, call.workspace =")
+    )
+    assert make_test(tmp_path).stdout.startswith("prefill_launch failed")
+
+
 def test_a_catalog_card_gets_the_rules_choice(tmp_path):
     done = cli("kernels", "emit", "--gpu", "P40", "--shape", "C+page=16", "--type", "Q8_0", "--out", tmp_path)
     assert done.returncode == 0
@@ -93,10 +106,13 @@ def test_a_bad_shape_is_refused(tmp_path, shape, cause):
 
 @pytest.mark.gpu
 @pytest.mark.parametrize(("backend", "compiler"), [("cuda", "nvcc"), ("hip", "hipcc")])
-@pytest.mark.parametrize(("shape", "kind"), CASES)
+@pytest.mark.parametrize(("shape", "kind"), CASES + PROMPTS)
 def test_a_tuned_folder_passes_on_its_card(tmp_path, backend, compiler, shape, kind):
     open_runtime(backend), program(compiler)
-    cli("kernels", "emit", "--backend", backend, "--shape", shape, "--type", kind, "--out", tmp_path)
+    family = "prefill" if (shape, kind) in PROMPTS else "decode"
+    cli(
+        "kernels", "emit", "--family", family, "--backend", backend, "--shape", shape, "--type", kind, "--out", tmp_path
+    )
     assert json.loads((tmp_path / "tuning.json").read_text())["checked_on_card"]
     done = make_test(tmp_path)
     assert (done.returncode, done.stdout[:3]) == (0, "ok:"), done.stderr
@@ -125,3 +141,12 @@ def test_a_paged_engines_kernel_reads_the_plans_cache(tmp_path, engine, card, co
     shape = json.loads(record.read_text())["shape"]
     assert (shape["k_type"], shape["v_type"], shape["page"]) == (kind, kind, plan.memory.block_size)
     assert plan.choices.split_factor.value >= 1
+    (record,) = tmp_path.glob("kernels/*/prefill/tuning.json")
+    prompt = json.loads(record.read_text())
+    assert prompt["shape"] == shape | {
+        "prefill": True,
+        "batch": 1,
+        "io_type": "bf16",
+        "queries": prompt["shape"]["queries"],
+    }
+    assert prompt["config"]["splits"] == plan.choices.prefill_split_factor.value

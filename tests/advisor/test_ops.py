@@ -7,14 +7,14 @@ import numpy as np
 import pytest
 
 from gpu_advisor.kernels.attention import launcher, operands, reference
-from gpu_advisor.kernels.attention.decode.space import candidates
+from gpu_advisor.kernels.attention.phases import candidates
 from gpu_advisor.kernels.attention.shape import AttentionShape
 from gpu_advisor.kernels.errors import AdvisorError
 from support import open_runtime
 
 torch = pytest.importorskip("torch")
 from gpu_advisor import ops  # noqa: E402
-from gpu_advisor.kernels.pytorch import decode  # noqa: E402
+from gpu_advisor.kernels.pytorch import attention  # noqa: E402
 
 DTYPES = {"f32": torch.float32, "f16": torch.float16, "bf16": torch.bfloat16}
 PAGED = AttentionShape(8, 2, 64, 333, "bf16", "bf16", batch=3, page=16, io_type="bf16")
@@ -50,7 +50,7 @@ def tensors(shape, device):
     v = k[..., : shape.latent] if shape.latent else cache(inputs.v, shape.v_type)
     tokens = k.shape[1] // 16 * 16
     lengths, mask, sinks = (torch.from_numpy(x).to(device) for x in (inputs.lengths, inputs.mask, inputs.sinks))
-    given = decode.Tensors(
+    given = attention.Tensors(
         q,
         k[:, :tokens],
         v[:, :tokens],
@@ -74,7 +74,7 @@ def agrees(out, expected):
 
 
 def through_opencl(given, options):
-    shape, steps = decode.describe(given, **options)
+    shape, steps = attention.describe(given, **options)
     runtime = open_runtime("opencl", cpu=True)
 
     def upload(x):
@@ -86,7 +86,7 @@ def through_opencl(given, options):
     with runtime.scope():
         q, k, v, lengths, pages, mask, sinks = map(upload, given)
         caches = operands.Cache(k, *steps[:3]), operands.Cache(v, *steps[3:6])
-        run = launcher.Decode(runtime, shape, candidates(shape, runtime.gpu)[0])
+        run = launcher.Attention(runtime, shape, candidates(shape, runtime.gpu)[0], steps[10])
         run(
             operands.Operands(
                 q, steps[6:9], *caches, lengths, pages, steps[9], mask, steps[10], sinks, float(options["soft_cap"])
@@ -107,7 +107,7 @@ def test_tensors_are_read_as_they_lie(shape):
 def test_each_of_vllms_layouts_is_read_as_it_lies(layout):
     given, options, expected = tensors(PAGED, "cpu")
     cache, pages = in_pages(given, layout)
-    k, v = decode.paged_views(cache, 0)
+    k, v = attention.paged_views(cache, 0)
     assert k.untyped_storage().data_ptr() == v.untyped_storage().data_ptr() == cache.untyped_storage().data_ptr()
     assert agrees(through_opencl(given._replace(k=k, v=v, pages=pages), options)[1], expected)
 
@@ -129,7 +129,7 @@ def test_each_of_vllms_layouts_is_read_as_it_lies(layout):
 def test_what_would_be_misread_is_refused(change, message):
     given, options, _ = tensors(SHAPES[0], "cpu")
     with pytest.raises(AdvisorError, match=message):
-        decode.describe(change(given), **options)
+        attention.describe(change(given), **options)
 
 
 @pytest.mark.parametrize("shape", SHAPES, ids=str)
@@ -188,3 +188,36 @@ def test_a_growing_cache_needs_no_lengths(cuda):
         by_head = (x.transpose(1, 2).double() for x in (q, k[:, :length], v[:, :length]))
         expected = torch.nn.functional.scaled_dot_product_attention(*by_head).transpose(1, 2)
         assert agrees(ops.decode_attention(q, k[:, :length], v[:, :length]), expected.cpu().numpy())
+
+
+PROMPTS = [
+    replace(SHAPES[0], queries=150, prefill=True),
+    replace(SHAPES[1], queries=70, prefill=True),
+    AttentionShape(4, 4, 256, 300, "bf16", "bf16", 300, io_type="bf16", strided=True, prefill=True),
+]
+
+
+@pytest.mark.parametrize(("queries", "is_prefill"), [(1, False), (31, False), (32, True), (65, True)])
+def test_the_number_of_queries_decides_which_kernels_a_paged_call_takes(queries, is_prefill):
+    given, options, _ = tensors(replace(PAGED, queries=queries, prefill=True), "cpu")
+    assert attention.describe(given, **options, prefill=None)[0].prefill == is_prefill
+
+
+@pytest.mark.gpu
+@pytest.mark.parametrize("shape", PROMPTS, ids=str)
+def test_the_prefill_op_agrees_eagerly_and_in_a_graph(cuda, shape):
+    given, options, expected = tensors(shape, cuda)
+    assert agrees(ops.prefill_attention(*given, **options), expected)
+    with torch.cuda.graph(graph := torch.cuda.CUDAGraph()):
+        out = ops.prefill_attention(*given, **options)
+    graph.replay()
+    assert agrees(out, expected)
+    with pytest.raises(AdvisorError, match="positive scale"):
+        ops.prefill_attention(*given, scale=-1.0)
+
+
+@pytest.mark.gpu
+@pytest.mark.parametrize("layout", LAYOUTS)
+def test_a_prompt_reads_each_of_vllms_layouts(cuda, layout):
+    given, _, expected = tensors(replace(PAGED, queries=100, prefill=True), cuda)
+    assert agrees(ops.paged_attention(given.q, *in_pages(given, layout), given.lengths), expected)

@@ -23,7 +23,7 @@ def timed():
     """On the stored profile, with made-up times for the plan's shape."""
     machine = api.Machine(profile=Path(__file__).parent / "stored/profile-1.json")
     plan = api.recommend(api.read_model("llama-3.1-8b"), machine=machine)
-    ((device, shape, *_),) = splits(plan)
+    (device, shape, *_), _ = splits(plan)
     best = device.tunings[0].best
     trials = tuple(replace(best, config=replace(best.config, splits=n), seconds=time) for n, time in TIMES.items())
     return with_device(plan, tunings=(replace(device.tunings[0], shape=shape, splits=trials),))
@@ -188,7 +188,7 @@ def test_the_key_has_each_cache_type_with_and_without_the_drop_in(opened):
 def test_the_split_curve_is_the_measured_one_or_is_said_not_to_be_timed(opened):
     _, *times = rows(opened("timed"), "details:has-text('The times')")
     assert [row[:2] for row in times] == [[str(count), f"{time * 1e6:,.1f}"] for count, time in TIMES.items()]
-    assert "Not timed" not in page(planned("timed"))
+    assert page(planned("timed")).count("Not timed") == 1  # of the prompt
     assert "Not timed" in page(planned("nodes"))
 
 

@@ -7,8 +7,7 @@ from concurrent.futures import ThreadPoolExecutor
 import pytest
 
 from gpu_advisor.kernels import ceiling
-from gpu_advisor.kernels.attention.decode.config import source
-from gpu_advisor.kernels.attention.decode.space import candidates
+from gpu_advisor.kernels.attention.phases import candidates, source
 from gpu_advisor.kernels.attention.shape import AttentionShape
 from gpu_advisor.kernels.errors import GpuError
 from gpu_advisor.kernels.leapquant import shape as leapquant
@@ -28,6 +27,7 @@ LARGEST_DELTA = leapquant.DeltaShape(
     16, 48, leapquant.MOST_DRAFTS, window=max(leapquant.WINDOWS), rank=max(leapquant.RANKS), io_type="bf16"
 )
 SIGNS = {
+    "hopper": "HGMMA",
     "tensor-core": "HMMA",
     "packed-fp16": "HFMA2(?!.MMA)|v_pk_fma_f16",
     "dp4a": r"IDP\.4A|v_dot4",
@@ -46,6 +46,17 @@ def test_every_kernel_compiles_and_keeps_its_arrays_in_registers(arch, tmp_path)
             names = instructions(arch, source(shape, config), tmp_path)
             assert any(re.match(SIGNS[variant], name) for name in names)
             assert not [name for name in names if name.startswith(("STL", "scratch_", "buffer_store"))]
+
+
+@pytest.mark.parametrize("arch", ["sm_60", "sm_75", "sm_86", "sm_90", "sm_120", "gfx906", "gfx1100", "gfx942"])
+def test_the_best_prefill_kernel_compiles(arch, tmp_path):
+    shape = AttentionShape(8, 2, 128, 32768, "q8_0", "f16", 128, mask=True, prefill=True)
+    config = candidates(shape, target(arch))[0]
+    assert config.variant == ("hopper" if arch == "sm_90" else "tensor-core" if target(arch).sm >= 75 else "portable")
+    names = instructions(arch, source(shape, config), tmp_path)
+    assert any(re.match(SIGNS[config.variant], name) for name in names)
+    # An assembler that cannot follow the products' registers waits after every one.
+    assert 4 * sum(name.startswith("WARPGROUP.DEPBAR") for name in names) <= sum("HGMMA" in name for name in names)
 
 
 @pytest.mark.parametrize(

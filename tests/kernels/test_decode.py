@@ -7,11 +7,12 @@ import pytest
 
 from gpu_advisor.kernels.attention import launcher, operands, reference
 from gpu_advisor.kernels.attention.check import errors_on, worst_errors, wrong
-from gpu_advisor.kernels.attention.decode.config import geometry, split_source, tolerance
-from gpu_advisor.kernels.attention.decode.space import candidates
+from gpu_advisor.kernels.attention.decode.config import geometry
+from gpu_advisor.kernels.attention.phases import candidates, tolerance
 from gpu_advisor.kernels.attention.shape import CACHE_TYPES, AttentionShape
 from gpu_advisor.kernels.sizes import GIB
 from support import open_runtime
+from support.attention import as_on_turing, one_of_each, run
 
 PLAIN = [
     AttentionShape(8, 2, 128, 1000),
@@ -49,17 +50,6 @@ def random_shape(seed):
 @pytest.fixture(params=["opencl", *(pytest.param(backend, marks=pytest.mark.gpu) for backend in ("cuda", "hip"))])
 def runtime(request):
     return open_runtime(request.param, cpu=request.param == "opencl")
-
-
-def one_of_each(runtime, shape):
-    return list({config.variant: config for config in reversed(candidates(shape, runtime.gpu))}.values())
-
-
-def run(runtime, shape, config, inputs):
-    with runtime.scope():
-        decode = launcher.Decode(runtime, shape, config)
-        decode(operands.upload(runtime, shape, inputs))
-        return decode.result()
 
 
 @pytest.mark.parametrize("shape", PLAIN + FEATURED, ids=str)
@@ -110,7 +100,8 @@ def test_a_recorded_call_follows_the_lengths_and_repeats_bit_for_bit(runtime, sh
     inputs = reference.random_inputs(shape, hostile=False)
     for config in one_of_each(runtime, shape):
         with runtime.scope():
-            decode, on_device = launcher.Decode(runtime, shape, config), operands.upload(runtime, shape, inputs)
+            on_device = operands.upload(runtime, shape, inputs)
+            decode = launcher.Attention(runtime, shape, config, on_device.mask_stride)
             replay, results = runtime.record(lambda: decode(on_device)), []  # noqa: B023
             for length in (1000, 33, 0, 1000):
                 lengths = np.full(shape.batch, length, np.int32)
@@ -149,7 +140,7 @@ def test_the_end_of_a_cache_past_4_gib(backend, page):
         whole = inputs._replace(lengths=inputs.lengths * repeats)
         on_device = operands.assemble(runtime, tail, whole, np.arange(64 * repeats, dtype=np.int32)[None], [cache])
         for config in one_of_each(runtime, tail):
-            decode = launcher.Decode(runtime, tail, config)
+            decode = launcher.Attention(runtime, tail, config, on_device.mask_stride)
             decode(on_device)
             assert reference.error(decode.result(), reference.attention(tail, inputs._replace(v=inputs.k))) < tolerance(
                 tail, config
@@ -160,7 +151,6 @@ def test_the_end_of_a_cache_past_4_gib(backend, page):
 @pytest.mark.parametrize("shape", PLAIN + FEATURED[:2], ids=str)
 def test_the_code_for_turing_agrees(monkeypatch, shape):
     runtime = open_runtime("cuda")
-    monkeypatch.setattr(launcher, "split_source", lambda *arguments: "#define SM 75\n" + split_source(*arguments))
-    monkeypatch.setattr(type(runtime.gpu), "sm", 75)
+    as_on_turing(monkeypatch, runtime)
     configs = one_of_each(runtime, shape)
     assert not wrong(shape, configs, worst_errors(runtime, shape, configs))

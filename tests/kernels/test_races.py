@@ -13,17 +13,18 @@ from gpu_advisor.kernels.runtimes.opencl import RUNTIME
 runtime = RUNTIME(RUNTIME.devices()[0])
 assert "Oclgrind" in runtime.gpu.name
 """
-DECODE = """
+ATTENTION = """
 from dataclasses import replace
-from gpu_advisor.kernels.attention import check, reference
-from gpu_advisor.kernels.attention.decode import space
+from gpu_advisor.kernels.attention import check, phases, reference
 from gpu_advisor.kernels.attention.shape import AttentionShape
 
 for shape in (
     AttentionShape(2, 1, 128, 70, "q8_0", "f16"),
     AttentionShape(3, 1, 96, 45, "fp8", "q4_0", 2, 2, window=30, mask=True, sinks=True, page=8, strided=True),
+    AttentionShape(2, 1, 32, 50, "q8_0", "f16", 9, mask=True, prefill=True),
 ):
-    configs = [replace(space.candidates(shape, runtime.gpu)[0], splits=splits) for splits in (1, 18)]
+    first = phases.candidates(shape, runtime.gpu)[0]
+    configs = [replace(first, splits=splits) for splits in (1, 2 if shape.prefill else 18)]
     assert not check.wrong(shape, configs, check.errors_on(runtime, shape, configs, reference.random_inputs(shape)))
 """
 # The request's page ends the pool, and its window is one short of full, so that any overrun leaves the buffer.
@@ -69,7 +70,7 @@ for width, valid, scores in ((600, 50, "normal"), (600, 600, "nested"), (4100, 4
 """
 
 
-@pytest.mark.parametrize("script", [DECODE, LEAPQUANT, TOPK], ids=["decode", "leapquant", "topk"])
+@pytest.mark.parametrize("script", [ATTENTION, LEAPQUANT, TOPK], ids=["attention", "leapquant", "topk"])
 def test_no_race_and_no_overrun(tmp_path, script):
     open_runtime("opencl", cpu=True)
     log, python = tmp_path / "log", [sys.executable, "-P", "-c", OPENING + script]

@@ -28,6 +28,7 @@ _MOST_GROUP_ROWS = 32
 _PORTABLE_THREADS, _PORTABLE_GROUPS = 128, 4
 _START_UP_TURNS = 3
 """What a work-group's start and end cost, in turns of its loop."""
+_WORTHWHILE_TURNS, _MOST_WAVES = 16, 4
 
 
 def candidates(shape: AttentionShape, gpu: Gpu) -> list[DecodeConfig]:
@@ -67,6 +68,14 @@ def filling_splits(shape: AttentionShape, config: DecodeConfig, gpu: Gpu) -> int
         return ceil_div(groups * splits, wave) * (ceil_div(turns, splits) + _START_UP_TURNS)
 
     return min((min(max(1, waves * wave // groups), turns) for waves in range(1, 9)), key=duration)
+
+
+def ragged_splits(shape: AttentionShape, config: DecodeConfig, gpu: Gpu) -> int:
+    """One sequence may hold nearly all the work, so where it costs little, each is split more finely."""
+    even = filling_splits(shape, config, gpu)
+    alone = filling_splits(replace(shape, batch=1), config, gpu)
+    affordable = shape.seen // (geometry(shape, config).span * _WORTHWHILE_TURNS)
+    return max(even, min(alone, affordable, _MOST_WAVES * even) // even * even)
 
 
 def _turns(shape: AttentionShape, config: DecodeConfig) -> int:

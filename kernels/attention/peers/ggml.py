@@ -13,7 +13,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from gpu_advisor.kernels.attention.peers import Contender, UnsupportedError
+from gpu_advisor.kernels.attention.peers import Contender, UnsupportedError, enough_calls
 from gpu_advisor.kernels.attention.reference import Floats, Inputs, biases
 from gpu_advisor.kernels.attention.shape import AttentionShape
 from gpu_advisor.kernels.formats import FORMATS
@@ -115,7 +115,7 @@ def contender(
         q = by_head(tensor("f32", inputs.q, *reversed(inputs.q.shape)))
         mask, caches = tensor("f16", bias, cells, shape.queries, 1, shape.batch), [new_cache() for _ in range(copies)]
         graph, nodes = ggml["new_graph"](context), []
-        for cache in caches * ceil_div(_LEAST_NODES, copies):
+        for cache in caches * ceil_div(enough_calls(shape, _LEAST_NODES), copies):
             nodes.append(ggml["flash_attn_ext"](context, q, *cache, mask, shape.head_size**-0.5, 0, 0))
             ggml["flash_attn_ext_set_prec"](nodes[-1], _F32_SUMS)
             ggml["build_forward_expand"](graph, nodes[-1])

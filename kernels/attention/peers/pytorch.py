@@ -8,8 +8,10 @@ from typing import Any
 
 import torch
 from torch.nn.attention import SDPBackend, sdpa_kernel
+from torch.nn.attention.bias import causal_lower_right
+from torch.nn.functional import scaled_dot_product_attention
 
-from gpu_advisor.kernels.attention.peers import Contender, UnsupportedError
+from gpu_advisor.kernels.attention.peers import Contender, UnsupportedError, enough_calls
 from gpu_advisor.kernels.attention.reference import Inputs
 from gpu_advisor.kernels.attention.shape import AttentionShape
 from gpu_advisor.kernels.pytorch.timing import graph_arm
@@ -23,23 +25,26 @@ Attend = Callable[[Any, Any, Any], Any]
 
 
 def _sdpa(backend: Any, shape: AttentionShape) -> Attend:
-    if shape.queries > 1:
-        raise UnsupportedError("it is timed with one query only")
+    appended = shape.causal and 1 < shape.queries != shape.length
+    if appended and backend == SDPBackend.CUDNN_ATTENTION:
+        raise UnsupportedError("PyTorch gives it no causal mask for queries that follow a cache")
+    mask = causal_lower_right(shape.queries, shape.length) if appended else None
 
     def attend(*operands: Any) -> Any:
         with sdpa_kernel(backend):
-            by_head = (operand.transpose(1, 2) for operand in operands)
-            return torch.nn.functional.scaled_dot_product_attention(*by_head, enable_gqa=True).transpose(1, 2)
+            q, k, v = (operand.transpose(1, 2) for operand in operands)
+            causal = shape.causal and shape.queries == shape.length
+            return scaled_dot_product_attention(q, k, v, mask, is_causal=causal, enable_gqa=True).transpose(1, 2)
 
     return attend
 
 
-def _flashinfer(shape: AttentionShape) -> Attend:
+def _flashinfer(backend: str, shape: AttentionShape) -> Attend:
     import flashinfer
 
     # Its prefill kernel is the one that it advises for grouped heads. Each sequence is one ragged run of tokens.
     workspace = torch.empty(256 * MIB, dtype=torch.uint8, device="cuda")
-    wrapper = flashinfer.BatchPrefillWithRaggedKVCacheWrapper(workspace, "NHD", backend="fa2")
+    wrapper = flashinfer.BatchPrefillWithRaggedKVCacheWrapper(workspace, "NHD", backend=backend)
     starts = torch.arange(shape.batch + 1, dtype=torch.int32, device="cuda")
     layout = (starts * shape.queries, starts * shape.length, shape.heads, shape.kv_heads, shape.head_size)
     q_type, cache_type = _TYPES[shape.k_type]
@@ -48,9 +53,10 @@ def _flashinfer(shape: AttentionShape) -> Attend:
 
 
 _KERNELS: dict[str, Callable[[AttentionShape], Attend]] = {
-    "pytorch-flash": lambda shape: _sdpa(SDPBackend.FLASH_ATTENTION, shape),
-    "cudnn": lambda shape: _sdpa(SDPBackend.CUDNN_ATTENTION, shape),
-    "flashinfer": _flashinfer,
+    "pytorch-flash": functools.partial(_sdpa, SDPBackend.FLASH_ATTENTION),
+    "cudnn": functools.partial(_sdpa, SDPBackend.CUDNN_ATTENTION),
+    "flashinfer": functools.partial(_flashinfer, "fa2"),
+    "flashinfer-hopper": functools.partial(_flashinfer, "fa3"),
 }
 
 
@@ -62,6 +68,8 @@ def contender(
         raise UnsupportedError("it does not read this cache type")
     if shape.latent or shape.mask or (shape.queries > 1 and shape.window):
         raise UnsupportedError("it is timed without a mask, a window or a latent V")
+    if name == "flashinfer-hopper" and not shape.prefill:
+        raise UnsupportedError("it is for prefill")
     if not torch.cuda.is_available():
         raise UnsupportedError("this PyTorch sees no GPU")
     torch.cuda.set_device(ordinal)
@@ -70,7 +78,7 @@ def contender(
     k, v = (
         torch.from_numpy(x).cuda().view(cache_type).unflatten(-1, (shape.kv_heads, -1)) for x in (inputs.k, inputs.v)
     )
-    calls = [(q, k.clone(), v.clone()) for _ in range(copies)] * ceil_div(_LEAST_CALLS, copies)
+    calls = [(q, k.clone(), v.clone()) for _ in range(copies)] * ceil_div(enough_calls(shape, _LEAST_CALLS), copies)
     try:
         with warnings.catch_warnings(action="ignore"):
             attend = _KERNELS[name](shape)

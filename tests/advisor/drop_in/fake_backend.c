@@ -106,6 +106,20 @@ int hipModuleLoadData(void** module, const void* image) { return is_faulty("othe
 int hipModuleGetFunction(void** function, void* module, const char* name) { return *function = (void*)name, 0; }
 
 #define ARGUMENT(type, index) (*(type*)arguments[index])
+static void attend_all(void** arguments, int batch, int queries, float* out) {
+  const enum ggml_type type = ARGUMENT(size_t, 8) == KV_HEADS * 34 ? GGML_TYPE_Q8_0 : GGML_TYPE_F16;
+  for (int b = 0; b < batch; b++)
+    for (int i = 0; i < queries; i++)
+      for (int h = 0; h < HEADS; h++, out += SIZE) {
+        const size_t at = b * ARGUMENT(size_t, 7) + h / (HEADS / KV_HEADS) * ARGUMENT(size_t, 9);
+        attend_one(ARGUMENT(float*, 0) + b * ARGUMENT(int, 13) + i * ARGUMENT(int, 14) + h * ARGUMENT(int, 15),
+                   ARGUMENT(char*, 1) + at, ARGUMENT(char*, 2) + at, ARGUMENT(size_t, 8),
+                   ARGUMENT(ggml_fp16_t*, 5) + (b * queries + i) * ARGUMENT(int, 17),
+                   ARGUMENT(int*, 3) ? ARGUMENT(int*, 3)[b] : ARGUMENT(int, 18), type, ARGUMENT(float, 19) * (is_faulty("wrong") ? 1.1f : 1), out);
+      }
+  clock_us += 5;
+}
+
 int hipModuleLaunchKernel(const char* name, int x, int y, int z, int threads, int one, int also_one, int shared, void* stream,
                           void** arguments, void** extra) {
   if (is_faulty("crash")) raise(SIGSEGV);
@@ -116,26 +130,18 @@ int hipModuleLaunchKernel(const char* name, int x, int y, int z, int threads, in
       int *end = ARGUMENT(int*, 1) + i / cells, token = i % ARGUMENT(int, 3);
       if (!ARGUMENT(ggml_fp16_t*, 0)[i] && token >= *end) *end = token + 1;
     }
-  } else if (!strcmp(name, "decode_split")) {
-    static void* last[21];  // the number of queries is compiled in, so the work waits for the merge's count of rows
+  } else if (!strcmp(name, "prefill_survey")) {
+    return !stream || ARGUMENT(int, 4) != ARGUMENT(int, 3) || x < (ARGUMENT(int, 5) * HEADS / KV_HEADS + 63) / 64;
+  } else if (!strcmp(name, "prefill_split") && ARGUMENT(int, 25) == 1) {
+    attend_all(arguments, ARGUMENT(int, 23), ARGUMENT(int, 24), ARGUMENT(float*, 22));
+  } else if (strstr(name, "_split")) {
+    static void* last[21];  // decode's number of queries is compiled in, so the work waits for the merge's count of rows
     static uint64_t values[21];
     for (int i = 0; i < 21; i++) last[i] = memcpy(&values[i], arguments[i], i < 13 ? 8 : 4);
-    ARGUMENT(void**, 6)[0] = last, ARGUMENT(intptr_t*, 6)[1] = z;
+    ARGUMENT(void**, 6)[0] = last, ARGUMENT(intptr_t*, 6)[1] = name[0] == 'p' ? ARGUMENT(int, 23) : z;
   } else {
-    const int batch = ARGUMENT(intptr_t*, 0)[1], queries = ARGUMENT(int, 3) / HEADS / batch;
-    float* out = ARGUMENT(float*, 2);
-    arguments = ARGUMENT(void***, 0)[0];
-    const enum ggml_type type = ARGUMENT(size_t, 8) == KV_HEADS * 34 ? GGML_TYPE_Q8_0 : GGML_TYPE_F16;
-    for (int b = 0; b < batch; b++)
-      for (int i = 0; i < queries; i++)
-        for (int h = 0; h < HEADS; h++, out += SIZE) {
-          const size_t at = b * ARGUMENT(size_t, 7) + h / (HEADS / KV_HEADS) * ARGUMENT(size_t, 9);
-          attend_one(ARGUMENT(float*, 0) + b * ARGUMENT(int, 13) + i * ARGUMENT(int, 14) + h * ARGUMENT(int, 15),
-                     ARGUMENT(char*, 1) + at, ARGUMENT(char*, 2) + at, ARGUMENT(size_t, 8),
-                     ARGUMENT(ggml_fp16_t*, 5) + (b * queries + i) * ARGUMENT(int, 17),
-                     ARGUMENT(int*, 3) ? ARGUMENT(int*, 3)[b] : ARGUMENT(int, 18), type, ARGUMENT(float, 19) * (is_faulty("wrong") ? 1.1f : 1), out);
-        }
-    clock_us += 5;
+    const int batch = ARGUMENT(intptr_t*, 0)[1];
+    attend_all(ARGUMENT(void***, 0)[0], batch, ARGUMENT(int, 3) / HEADS / batch, ARGUMENT(float*, 2));
   }
   return !stream;
 }

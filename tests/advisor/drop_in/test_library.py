@@ -96,6 +96,17 @@ def test_it_takes_what_it_does_faster_and_leaves_the_rest(serve):
     assert "holds no kernel for some decode attention for 4/2 heads of 32, K f16" in log
 
 
+def test_it_takes_a_prompt_of_up_to_its_tokens_over_all_sequences(serve, tmp_path):
+    library = tmp_path / "libgpu-advisor.so"
+    prompts = replace(SHAPE, length=1024, queries=32, batch=1, prefill=True)
+    library.write_bytes(drop_in_library([(card(), [SHAPES[1], prompts])]))
+    ours = [call(queries=9), call(queries=32, length=2048), call(queries=16, batch=2), call(queries=2)]
+    others = [call(queries=33), call(queries=17, batch=2), call(queries=8), call(queries=20, kind="f16")]
+    costs, log = serve([*ours, *others, call(queries=20, length=256)], library=library)
+    assert costs == [OURS] * len(ours) + [STOCK_LONG] * len(others) + [STOCK_SHORT]
+    assert log.count("took over prefill attention for 4/2 heads of 32") == 1
+
+
 def test_of_two_kinds_that_load_a_card_takes_the_routes_of_its_name_without_the_makers(serve, tmp_path):
     other = card()
     own = other.model_copy(update={"gpu": replace(other.gpu, name='"GPU"')})

@@ -3,6 +3,8 @@
 import pytest
 
 from gpu_advisor import api
+from gpu_advisor.kernels.attention.phases import launches
+from gpu_advisor.kernels.attention.routes import WORKSPACE_BYTES
 from gpu_advisor.rules.hardware import rates_of
 from gpu_advisor.rules.launch import Build, Launch
 from gpu_advisor.rules.llama_cpp import drop_in
@@ -69,7 +71,7 @@ def test_validate_reads_it_in_a_config():
     stock, fast = validate(LONG), validate(f"{PRELOAD} {LONG}")
     assert "drop-in-would-help" in codes(stock) - codes(fast)
     assert fast.speed.decode_tokens_per_s == stock.drop_in.with_tokens_per_s > 2 * stock.speed.decode_tokens_per_s
-    assert fast.speed.prefill_tokens_per_s == stock.speed.prefill_tokens_per_s
+    assert fast.speed.prefill_tokens_per_s > stock.speed.prefill_tokens_per_s
     assert fast.verdict == "ok"
     assert not any("f16" in finding.fix for finding in fast.findings)
     assert not validate(f"LD_PRELOAD=/lib/not-libgpu-advisor.so {LONG}").drop_in.in_use
@@ -121,14 +123,33 @@ def test_a_call_is_priced_as_ours_only_if_a_plans_library_has_a_route_for_it(slo
     config = validate(f"{PRELOAD} {LONG} -np {slots} --{'' if unified else 'no-'}kv-unified")
     server = resolve(config.model, config.profile, config.launch.launch())
     call = decode_call(server, api.Workload(context=4096, concurrency=slots).settle(4096))
-    held = [one.shape for one in drop_in.routes_on(device, [x for x in shapes if x.queries == call.queries])]
-    priced = drop_in.seconds(server, device.gpu, rates_of(device), call)
-    assert bool(priced) == any(shape.batch >= call.streams for shape in held) == (slots <= 8 or not unified)
+    own = drop_in.routes_on(
+        device, [x for x in shapes if x.queries == call.queries or (x.prefill and call.queries > 8)]
+    )
+    assert drop_in.seconds(server, device.gpu, rates_of(device), call)
+    assert any(shape.batch >= call.streams and shape.queries >= call.queries for shape, _ in own)
+
+
+@pytest.mark.parametrize(
+    ("model", "card"), [("llama-3.1-8b", "H100"), ("gpt-oss-20b", "P40"), ("deepseek-v3", "8x H200")]
+)
+def test_the_workspace_that_a_plan_counts_is_enough_for_every_route(model, card):
+    plan = recommend(model, card, concurrency=64, context=4096, speculative=3)
+    ((device, shapes),) = shapes_of(plan)
+    taken = list(drop_in.routes_on(device, shapes))
+    assert max(launches(*route, mask_stride=2**17).workspace_bytes for route in taken) <= WORKSPACE_BYTES
+    assert any(route.shape.prefill for route in taken) == (model != "deepseek-v3")
+    assert (plan.choices.prefill_split_factor.applied_by == "drop-in") == (model != "deepseek-v3")
+
+
+def test_a_plan_counts_the_workspace():
+    stock, fast = (validate(command).memory.devices[0] for command in (LONG, f"{PRELOAD} {LONG}"))
+    assert fast.total_bytes - stock.total_bytes == WORKSPACE_BYTES
 
 
 def test_the_library_holds_each_kind_of_layer_and_card():
     ((_, shapes),) = shapes_of(recommend("gpt-oss-20b", concurrency=6, context=8192))
-    assert len({(x.k_type, x.v_type, x.queries) for x in shapes}) == len(shapes) == 4 * 8
+    assert len({(x.k_type, x.v_type, x.queries) for x in shapes}) == len(shapes) == 4 * (8 + 1)
     assert all(x.sinks and x.length >= 131072 and x.batch == (6 if x.queries == 1 else 1) for x in shapes)
     mixed = shapes_of(recommend("qwen3-32b", "RTX 3090 + P40", context=40960, concurrency=3))
     assert sorted(device.gpu.arch for device, _ in mixed) == ["sm_61", "sm_86"]

@@ -1,30 +1,28 @@
-"""Decode attention on tensors as they lie: their sizes and strides become a shape and a launch."""
+"""Attention on tensors as they lie: their sizes and strides become a shape and a launch."""
 
 import functools
+import operator
+from collections.abc import Callable
 from dataclasses import replace
 from typing import NamedTuple
 
 import torch
 from torch import Tensor
 
-from gpu_advisor.kernels.attention.decode.config import (
-    MERGE_THREADS,
-    DecodeConfig,
-    geometry,
-    merge_source,
-    split_source,
-)
-from gpu_advisor.kernels.attention.decode.routes import splits_for_any_lengths
-from gpu_advisor.kernels.attention.decode.space import untuned
-from gpu_advisor.kernels.attention.shape import BLOCK_BYTES, AttentionShape
+from gpu_advisor.kernels.attention import phases
+from gpu_advisor.kernels.attention.launch import SPLIT_PARAMETERS, Launch
+from gpu_advisor.kernels.attention.shape import BLOCK_BYTES, LARGEST_PREFILL_HEAD, MOST_QUERIES, AttentionShape
 from gpu_advisor.kernels.errors import AdvisorError
 from gpu_advisor.kernels.pytorch.calls import NO_GRADIENT, TYPES, Call, card_at, require, require_one_device
+from gpu_advisor.kernels.runtimes.base import Launcher
 from gpu_advisor.kernels.sizes import power_of_two_above
 
 _BYTE_TYPES = ("fp8", "q8_0", "q4_0")
 _RATES = {"matrix": 2.0, "fp32": 1.0}
 """With nothing probed: the tensor cores where they can be used, and else the most exact variant."""
-_SPLIT_LAYOUT, _MERGE_LAYOUT = "Q" * 13 + "i" * 6 + "ff", "QQQif"
+_MOST_DECODE_COLUMNS = 127
+"""From the queries that fill a prefill tile on, its kernels are the faster."""
+_VARYING = ("q", "k", "v", "lengths", "pages", "mask", "sinks", "workspace", "out")
 
 
 class Tensors(NamedTuple):
@@ -67,8 +65,13 @@ def _type_of(cache: Tensor, size: int) -> str:
     raise AdvisorError(f"a cache of {cache.shape[-1]} {cache.dtype} holds no head of {size} that the kernels read")
 
 
-def describe(given: Tensors, *, causal: bool, window: int, soft_cap: float) -> tuple[AttentionShape, tuple[int, ...]]:
-    """The shape, and the split kernel's strides and length. Whatever would make it read out of bounds is refused."""
+def describe(
+    given: Tensors, *, causal: bool, window: int, soft_cap: float, prefill: bool | None = False
+) -> tuple[AttentionShape, tuple[int, ...]]:
+    """The shape, and the split kernel's strides and length. Whatever would make it read out of bounds is refused.
+
+    With `prefill` None, the number of queries decides.
+    """
     q, k, v, lengths, pages, mask, sinks = given
     q = q[:, None] if q.dim() == 3 else q
     require(q.dim() == k.dim() == v.dim() == 4, "q is [batch, query, head, element], and k and v [batch, token, ...]")
@@ -115,6 +118,9 @@ def describe(given: Tensors, *, causal: bool, window: int, soft_cap: float) -> t
     require(aligned, "each head's elements must lie together, at strides that are multiples of 16 bytes")
 
     k_type = _type_of(k, size)
+    if prefill is None:
+        is_possible = size <= LARGEST_PREFILL_HEAD and not latent
+        prefill = queries > MOST_QUERIES or (is_possible and queries * heads > _MOST_DECODE_COLUMNS * k.shape[2])
     shape = AttentionShape(
         *(heads, k.shape[2], size, tokens, k_type, k_type if latent else _type_of(v, size), queries, batch),
         latent=value_size * latent,
@@ -126,40 +132,66 @@ def describe(given: Tensors, *, causal: bool, window: int, soft_cap: float) -> t
         page=0 if pages is None else k.shape[1],
         strided=not packed,
         io_type=TYPES[q.dtype],
+        prefill=prefill,
     )
     page_stride = 0 if pages is None else pages.stride(0) if batch > 1 else pages.shape[1]
     rest = page_stride, 0 if mask is None else mask.shape[2], tokens
     return shape, (*k_steps, *v_steps, *(step // q.element_size() for step in q_steps), *rest)
 
 
+@functools.lru_cache(4096)
+def _config(index: int, shape: AttentionShape) -> phases.Config:
+    gpu = card_at(index).runtime.gpu
+    config = phases.untuned(shape, gpu, _RATES)
+    return replace(config, splits=phases.ragged_splits(shape, config, gpu))
+
+
 @functools.cache
-def _kernels(index: int, shape: AttentionShape) -> tuple[DecodeConfig, object, object]:
-    runtime = card_at(index).runtime
-    config = untuned(shape, runtime.gpu, _RATES)
-    config = replace(config, splits=splits_for_any_lengths(shape, config, runtime.gpu))
-    at = geometry(shape, config)
-    split = runtime.kernel(split_source(shape, config), "decode_split", at.shared_bytes, at.unit_shared_bytes)
-    return config, split, runtime.kernel(merge_source(shape, config), "decode_merge")
+def _kernel(index: int, source: str, name: str, shared_bytes: int, unit_bytes: int) -> object:
+    return card_at(index).runtime.kernel(source, name, shared_bytes, unit_bytes)
 
 
-def prepare(given: Tensors, scale: float | None, causal: bool, window: int, soft_cap: float, v_scale: float) -> Call:
+def prepare(
+    given: Tensors,
+    prefill: bool | None,
+    scale: float | None,
+    causal: bool,
+    window: int,
+    soft_cap: float,
+    v_scale: float,
+) -> Call:
     """A call that takes Q, and then the addresses of the other tensors, with 0 for one that is absent."""
     index = given.q.get_device()
     if not given.q.shape[0]:
         nothing = (*given.q.shape[:-1], value_size_of(*given[:3]))
         return lambda q, *_: q.new_empty(nothing)
-    shape, steps = describe(given, causal=causal, window=window, soft_cap=soft_cap)
+    if scale is not None and scale <= 0:
+        require(not prefill, "the prefill kernels need a positive scale")
+        prefill = False
+    shape, steps = describe(given, causal=causal, window=window, soft_cap=soft_cap, prefill=prefill)
+    constants = dict[str, float](zip(list(SPLIT_PARAMETERS)[7:], steps, strict=False))
+    constants |= {
+        "scale": shape.head_size**-0.5 if scale is None else scale,
+        "soft_cap": soft_cap,
+        "out_scale": v_scale,
+    }
     with torch.cuda.device(index):
         runtime, current_device, current_stream, _, empty = card_at(index)
-        config, split_kernel, merge_kernel = _kernels(index, replace(shape, length=power_of_two_above(shape.length)))
+        config = _config(index, shape if shape.prefill else replace(shape, length=power_of_two_above(shape.length)))
+        each, workspace_bytes, counts = phases.launches(shape, config, int(constants["mask_stride"]))
+        constants |= counts
+        names, fixed = [*_VARYING, *constants], tuple(constants.values())
+
+        def queued(at: Launch) -> tuple[Launcher, Callable[[tuple[float, ...]], tuple[float, ...]]]:
+            kernel, layout = _kernel(index, at.source, at.name, at.shared_bytes, at.unit_bytes), at.parameters.values()
+            launcher = runtime.launcher(
+                kernel, at.grid, at.threads, "".join(layout), shared_bytes=at.shared_bytes, overlap=True
+            )
+            return launcher, operator.itemgetter(*map(names.index, at.parameters))
+
+        launches = [*map(queued, each)]
         runtime.make_current()
-    at = geometry(shape, config)
-    split = runtime.launcher(
-        split_kernel, at.grid, at.threads, _SPLIT_LAYOUT, shared_bytes=at.shared_bytes, overlap=True
-    )
-    merge = runtime.launcher(merge_kernel, (at.merge_groups, 1, 1), MERGE_THREADS, _MERGE_LAYOUT, overlap=True)
-    constants = (*steps, shape.head_size**-0.5 if scale is None else scale, soft_cap)
-    out_shape, rows, workspace_bytes = (*given.q.shape[:-1], shape.value_size), shape.rows, at.workspace_bytes
+    out_shape = (*given.q.shape[:-1], shape.value_size)
     out_strides, dtype = torch.empty(out_shape, device="meta").stride(), given.q.dtype
     allocate, free = torch._C._cuda_cudaCachingAllocator_raw_alloc, torch._C._cuda_cudaCachingAllocator_raw_delete
 
@@ -171,12 +203,12 @@ def prepare(given: Tensors, scale: float | None, causal: bool, window: int, soft
             raise AdvisorError(NO_GRADIENT)
         if ((address := q.data_ptr()) | k | v | mask) & 15:
             raise AdvisorError("q, k, v and mask must start on a 16-byte boundary")
-        stream = current_stream(index)
-        workspace = allocate(workspace_bytes, stream)
+        stream, out = current_stream(index), empty(out_shape, out_strides, dtype)
+        workspace = allocate(workspace_bytes or 1, stream)
         try:
-            split(stream, address, k, v, lengths, pages, mask, workspace, *constants)
-            out = empty(out_shape, out_strides, dtype)
-            merge(stream, workspace, sinks, out.data_ptr(), rows, v_scale)
+            values = (address, k, v, lengths, pages, mask, sinks, workspace, out.data_ptr(), *fixed)
+            for launch, pick in launches:
+                launch(stream, *pick(values))
         finally:
             free(workspace)
         return out

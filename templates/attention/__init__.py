@@ -1,0 +1,1 @@
+"""The files that stand beside an emitted attention kernel. In them, phase_ stands for decode_ or prefill_."""

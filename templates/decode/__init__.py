@@ -1,1 +1,0 @@
-"""The files that stand beside an emitted decode kernel."""
