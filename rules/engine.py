@@ -2,7 +2,6 @@
 
 import functools
 import inspect
-import itertools
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Generic, NamedTuple, TypeVar
@@ -67,11 +66,14 @@ class Checks(Generic[Resolved]):
         self._by_code[check.__name__.replace("_", "-")] = check
 
     def run(self, case: Case[Resolved]) -> list[Finding]:
-        return [
-            Finding(code=code, **found._asdict())
-            for code, check in self._by_code.items()
-            for found in itertools.islice(check(case), MOST_OF_A_KIND)
-        ]
+        findings = []
+        for code, check in self._by_code.items():
+            count = 0  # most yield nothing, and an `islice` would cost as much as they do
+            for problem in check(case):
+                findings.append(Finding(code=code, **problem._asdict()))
+                if (count := count + 1) == MOST_OF_A_KIND:
+                    break
+        return findings
 
     @property
     def explanations(self) -> dict[str, str]:

@@ -29,7 +29,8 @@ def unknown_visibility(launch: Launch) -> dict[str, Word]:
 
 def seeing_all(launch: Launch) -> Launch:
     """Without those, which would read as a list of no cards."""
-    unknown = unknown_visibility(launch)
+    if not (unknown := unknown_visibility(launch)):
+        return launch
     return replace(launch, env={name: word for name, word in launch.env.items() if name not in unknown})
 
 

@@ -197,8 +197,9 @@ def _other_splits(server: Server) -> Iterator[tuple[str, Server]]:
         if server.flash and takes_cache and server.backend != "vulkan":
             yield "-sm tensor", replace(server, tensor_shares=(1.0,) * count)
     fastest = max(range(count), key=lambda place: hardware.rates_of(server.devices[place]).read)
-    alone = replace(server, devices=(server.devices[fastest],), tensor_shares=(), places=(0,) * units)
-    yield f"-sm none -mg {fastest}", replace(alone, vision_place=server.vision_place and 0)
+    devices, vision_place = (server.devices[fastest],), server.vision_place and 0
+    alone = replace(server, devices=devices, tensor_shares=(), places=(0,) * units, vision_place=vision_place)
+    yield f"-sm none -mg {fastest}", alone
 
 
 @check
@@ -208,9 +209,11 @@ def idle_vram(case: Case[Server]) -> Iterator[Problem]:
     Source: -ngl and --n-cpu-moe in llama.cpp's src/llama-model.cpp and common/arg.cpp.
     """
     server, settings = case.server, case.server.settings
-    if not server.devices or settings.program == BENCH or server.tensor_shares or not _fits(server):
-        return
     units, on_host, hosted = len(server.places), server.places.count(None), len(server.host_experts)
+    if not (server.devices and (on_host or hosted)) or settings.program == BENCH or server.tensor_shares:
+        return
+    if not _fits(server):
+        return
     ratios = placement.shares(server.devices, settings)
 
     def with_layers(more: int) -> Server:

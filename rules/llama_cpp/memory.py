@@ -166,7 +166,7 @@ def _add_model(server: Server, places: dict[Place, Held]) -> None:
         held = places[place]
         held.compute += buffers[runs] + max(helped.values(), default=0)
         held.graphs += 1 + bool(helped) + bool(server.tensor_shares or server.pipelined)
-        held.graphs += any(block.layer.drafts for block in runs)
+        held.graphs += server.mtp and any(block.layer.drafts for block in runs)
         if not server.traits.reserves_scratch:
             held.late = max(held.late, *(compute.scratch_bytes(server, block) for block in runs))
 

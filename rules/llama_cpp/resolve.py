@@ -35,9 +35,8 @@ def resolve(model: Model, profile: Profile, launch: Launch, settings: Settings |
     reachable = builds.reachable(profile, backend, launch.environment)
     devices = placement.chosen_devices(reachable, backend, settings)
     buffers: dict[str, Place] = {"CPU": None}
-    buffers |= {
-        f"{placement.DEVICE_PREFIX[backend]}{n}": devices.index(d) for n, d in enumerate(reachable) if d in devices
-    }
+    named = enumerate(reachable) if settings.last("override-tensor") else ()
+    buffers |= {f"{placement.DEVICE_PREFIX[backend]}{n}": devices.index(d) for n, d in named if d in devices}
 
     slots, unified = _slots(settings, traits)
     per_slot = settings.integer("kv-unified-per-slot", 0)
