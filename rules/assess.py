@@ -64,6 +64,18 @@ def with_drop_in(assessment: Assessment, model: Model, profile: Profile, launch:
     return assessment.model_copy(update={"drop_in": speeds})
 
 
+def at_depth(
+    assessment: Assessment, model: Model, profile: Profile, launch: Launch, server: object, depth: int
+) -> Assessment:
+    """With its speeds at another depth, which changes neither the memory nor whether it starts."""
+    engine, load = engine_named(launch.engine), assessment.workload.model_copy(update={"depth": depth})
+    case = Case(model, profile, load, server, assessment.memory, launch)
+    speed = assessment.speed and with_observed_speed(engine.speed(server, load), engine, case)
+    return with_drop_in(
+        assessment.model_copy(update={"workload": load, "speed": speed}), model, profile, launch, server
+    )
+
+
 def explanations() -> dict[str, str]:
     """Where engines explain one code in different words, each is given under its engine's name."""
     texts: dict[str, dict[str, list[str]]] = {}

@@ -1,9 +1,9 @@
-"""How a recommendation's speed changes with depth, for each cache type. Every point is an assessment."""
+"""How a recommendation's speed changes with depth, for each cache type."""
 
 from dataclasses import replace
 from typing import Any, NamedTuple
 
-from gpu_advisor.rules.assess import assess_resolved, with_drop_in
+from gpu_advisor.rules.assess import at_depth
 from gpu_advisor.rules.assessment import DropInSpeed, Speed
 from gpu_advisor.rules.engine import Engine, Goal, Option
 from gpu_advisor.rules.engines import engine_named
@@ -59,10 +59,9 @@ def _rival(engine: Engine[Any], goal: Goal, kv_type: str, depths: list[int], *, 
 def _curve(goal: Goal, option: Option, depths: list[int]) -> Curve:
     curve = Curve(option.kv_type, goal.load.context, {}, {})
     for depth in (depth for depth in depths if depth <= goal.load.context):
-        workload = Workload(**goal.load.model_dump() | {"depth": depth})
-        assessment = assess_resolved(goal.model, goal.profile, option.launch, option.server, workload)
+        assessment = at_depth(option.assessment, goal.model, goal.profile, option.launch, option.server, depth)
         if assessment.speed:
             curve.speeds[depth] = assessment.speed
-            if both := with_drop_in(assessment, goal.model, goal.profile, option.launch, option.server).drop_in:
-                curve.drop_in[depth] = both
+        if assessment.drop_in:
+            curve.drop_in[depth] = assessment.drop_in
     return curve
