@@ -111,7 +111,8 @@ def test_the_other_results_survive_a_driver_fault(hip_box, monkeypatch, fault, m
     monkeypatch.setenv("FAKE_HIP_FAULT", f"{fault} in hipHostMalloc")
     monkeypatch.setenv("GPU_ADVISOR_PROBE_SECONDS", "8")
     profile = api.probe()
-    (device,), (problem,) = profile.devices, profile.problems
+    (device,), (problem, *later) = profile.devices, profile.problems
+    assert ["memory release: skipped" in one for one in later] == [True] * (fault == "hang")
     assert "bandwidth" in problem
     assert message in problem
     assert "read" not in device.rates
