@@ -3,12 +3,11 @@
 import contextlib
 import itertools
 from collections.abc import Callable, Collection
-from typing import NamedTuple
 
 from gpu_advisor.fix import Step
 from gpu_advisor.fixing.editing import reached
 from gpu_advisor.fixing.fixer import Fixer
-from gpu_advisor.fixing.isolating import Isolated, Isolator
+from gpu_advisor.fixing.isolating import Isolator
 from gpu_advisor.fixing.trial import Obstacles, State
 from gpu_advisor.kernels.errors import AdvisorError
 from gpu_advisor.readers.configs.source import Source
@@ -16,30 +15,22 @@ from gpu_advisor.rules.fixing.priorities import Badness, badness, may_have_remed
 from gpu_advisor.validation.outcome import Checked, Validation
 
 
-class _Pending(NamedTuple):
-    """A server's fix that has not been tried in the whole file yet."""
-
-    steps: tuple[Step, ...]
-    left: Badness
-
-
 class FixerByServer:
     def __init__(self, validation: Validation, check: Callable[[Source], Validation]) -> None:
         self._check = check
         self.obstacles: Obstacles = {}
+        self._done = set[int]()
         self._start_from(State(validation))
 
     def fixed(self) -> State:
         places = range(len(self._state.servers))
-        if not any(map(self._isolator.isolated, filter(self._needs_fixing, places))):
+        if not any(self._isolator.isolated([place]) for place in filter(self._needs_fixing, places)):
             self._fix_in_whole(places)
             return self._state
-        done = set[int]()
         for place in filter(self._needs_fixing, places):
-            if place not in done and not self._fix_apart(place):
+            if place not in self._done and not self._fix_apart(place):
                 self._take_in()
-                self._fix_in_whole(together := self._isolator.with_company(place))
-                done |= together
+                self._fix_in_whole(self._isolator.with_company(place))
         self._take_in()
         return self._state
 
@@ -47,50 +38,55 @@ class FixerByServer:
         return any(map(may_have_remedy, worth_fixing(self._state.servers[place].findings)))
 
     def _start_from(self, state: State) -> None:
-        self._state, self._isolator, self._pending = state, Isolator(state.validation), dict[int, _Pending]()
+        self._state, self._isolator = state, Isolator(state.validation)
+        self._steps, self._left = list[Step](), dict[int, Badness]()
+        """The fixes that have not been tried in the whole file yet, and what they left of each server's findings."""
 
     def _fix_in_whole(self, places: Collection[int]) -> None:
         fixer = Fixer(self._check, places)
         state = fixer.fixed(self._state.validation)
         self.obstacles |= fixer.obstacles
+        self._done.update(places)
         if state.steps:
             self._start_from(State(state.validation, (*self._state.steps, *state.steps)))
 
     def _fix_apart(self, place: int) -> bool:
-        """False where the copy does not read as the file does, or the fix reaches beyond the server's own lines."""
-        if any(map(self._needs_fixing, self._isolator.with_company(place) - {place})):
+        """With those that have the same company. False where their copy does not stand for the file."""
+        company, servers = self._isolator.with_company(place), self._state.servers
+        own = {one for one in company if self._isolator.with_company(one) == company}
+        if any(map(self._needs_fixing, company - own - self._done)) or not (part := self._isolator.isolated(own)):
             return False
-        if not (part := self._isolator.isolated(place)) or not (copy := self._validated(part.source)):
+        places = {at: one for at, one in enumerate(part.places) if one in own}
+        if not (copy := self._validated(part.source)) or len(copy.servers) != len(part.places):
             return False
-        at = part.places.index(place)
-        if len(copy.servers) != len(part.places) or _gist(copy.servers[at]) != _gist(self._state.servers[place]):
+        if any(_gist(copy.servers[at]) != _gist(servers[one]) for at, one in places.items()):
             return False
-        fixer = Fixer(self._check, [at])
+        fixer = Fixer(self._check, places)
         state = fixer.fixed(copy)
-        if (text := _own_text(part, at, State(copy), state)) is None:
+        if not _keeps_to(places, State(copy), state):
             return False
-        self._isolator.rewrite(place, text)
-        name = self._state.validation.secrets.scrubbed(self._state.servers[place].server.name)  # a script numbers them
-        steps = tuple(step.model_copy(update={"server": name}) for step in state.steps)
-        self._pending[place] = _Pending(steps, badness(state.servers[at].findings))
-        self.obstacles |= {(place, code): why for (own, code), why in fixer.obstacles.items() if own == at}
+        edited, names = Isolator(state.validation), dict[str, str]()  # a script numbers its servers
+        for at, one in places.items():
+            self._isolator.rewrite(one, edited.text_of(at))
+            self._left[one] = badness(state.servers[at].findings)
+            names[copy.servers[at].server.name] = self._state.validation.secrets.scrubbed(servers[one].server.name)
+        self._steps += [step.model_copy(update={"server": names.get(step.server, step.server)}) for step in state.steps]
+        self.obstacles |= {(places[at], code): why for (at, code), why in fixer.obstacles.items() if at in places}
+        self._done |= own
         return True
 
     def _take_in(self) -> None:
-        """The pending fixes count only if they do in the whole file what they did in its copies."""
-        pending = self._pending
-        if not (steps := [step for one in pending.values() for step in one.steps]):
+        """The fixes count only if they do in the whole file what they did in its copies."""
+        if not self._steps:
             return
-        allowed = [badness(checked.findings) for checked in self._state.servers]
-        for place, one in pending.items():
-            allowed[place] = one.left
-        whole = self._validated(self._isolator.whole)
+        left, whole = self._left, self._validated(self._isolator.whole)
+        allowed = [left.get(place, badness(checked.findings)) for place, checked in enumerate(self._state.servers)]
         found = [badness(checked.findings) for checked in whole.servers] if whole else []
         if whole and len(found) == len(allowed) and all(map(Badness.__le__, found, allowed)):
-            self._start_from(State(whole, (*self._state.steps, *steps)))
+            self._start_from(State(whole, (*self._state.steps, *self._steps)))
         else:
             self._start_from(self._state)
-            self._fix_in_whole(pending.keys())
+            self._fix_in_whole(left)
 
     def _validated(self, source: Source) -> Validation | None:
         with contextlib.suppress(AdvisorError):
@@ -103,13 +99,9 @@ def _gist(checked: Checked) -> object:
     return [(one.code, one.severity) for one in checked.findings], checked.assessment and checked.assessment.memory
 
 
-def _own_text(part: Isolated, at: int, before: State, after: State) -> str | None:
-    """The server's lines as they have been edited, unless the edit tells on other lines or another server."""
-    (old, *old_files), (new, *new_files) = before.texts, after.texts
+def _keeps_to(places: Collection[int], before: State, after: State) -> bool:
+    """Whether an edit tells on no other line, file or server."""
+    old, new = ((Isolator(one.validation).text_around(places), one.texts[1:]) for one in (before, after))
     changed = (badness(a.findings) != badness(b.findings) for a, b in zip(before.servers, after.servers, strict=True))
-    others = {*itertools.compress(itertools.count(), changed), *reached(before.draft, after.draft)} - {at}
-    grown = after.servers[at].server.lines.stop - before.servers[at].server.lines.stop
-    if others or old_files != new_files or grown != new.count("\n") - old.count("\n"):
-        return None
-    own = new.removeprefix(part.before).removesuffix(part.after)
-    return own if part.before + own + part.after == new else None
+    touched = (*itertools.compress(itertools.count(), changed), *reached(before.draft, after.draft))
+    return old == new and all(place in places for place in touched)

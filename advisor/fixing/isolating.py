@@ -1,8 +1,8 @@
-"""A file of many servers, cut down to what bears on one of them. Reading that takes no longer as the file grows."""
+"""A file of many servers, cut down to what bears on a few of them. Reading that takes no longer as the file grows."""
 
 import re
 from collections import defaultdict
-from collections.abc import Iterator
+from collections.abc import Collection, Iterable, Iterator
 from dataclasses import replace
 from typing import NamedTuple
 
@@ -17,9 +17,6 @@ class Isolated(NamedTuple):
     source: Source
     places: list[int]
     """Of its servers in the whole file."""
-    before: str
-    after: str
-    """The text around the one server's own lines."""
 
 
 class Isolator:
@@ -48,19 +45,23 @@ class Isolator:
 
     @property
     def whole(self) -> Source:
-        return replace(self._source, text="".join(self._lines.values()))
+        return replace(self._source, text=self._text(self._lines))
 
-    def isolated(self, place: int) -> Isolated | None:
-        block, kept = self._blocks[place], {*self.with_company(place), *self._heading, *self._witnesses(place)}
-        if len(self._servers) - len(kept) < _LEAST_LEFT_OUT or any(self._owners[at] != {place} for at in block):
+    def isolated(self, places: Collection[int]) -> Isolated | None:
+        """For servers that have the same company. None where that saves little, or they share a line with others."""
+        company = self.with_company(min(places))
+        kept = self._heading.union(company, *map(self._witnesses, places))
+        if len(self._servers) - len(kept) < _LEAST_LEFT_OUT:
+            return None
+        if (
+            len(company) > 1 and kept == company
+        ):  # alone, they would be read as the file's only set, which starts in order
+            kept.add(next(other for other in range(len(self._servers)) if other not in kept))
+        if any(self._owners[at] != {place} for place in places for at in self._blocks[place]):
             return None
         kept = kept.union(*(self._owners[at] for one in kept for at in self._used_by(self._servers[one])))
-        numbers = sorted(self._common.union(*(self._blocks[one] for one in kept)) & self._lines.keys())
-        before, own, after = (
-            "".join(self._lines[at] for at in numbers if low <= at < high)
-            for low, high in ((1, block.start), (block.start, block.stop), (block.stop, len(self._lines) + 1))
-        )
-        return Isolated(replace(self._source, text=before + own + after), sorted(kept), before, after)
+        text = self._text(sorted(self._common.union(*(self._blocks[one] for one in kept))))
+        return Isolated(replace(self._source, text=text), sorted(kept))
 
     def with_company(self, place: int) -> set[int]:
         """The server, and those that run at the same time."""
@@ -69,9 +70,18 @@ class Isolator:
             return {place, *(self._named[name] for name in server.company(self._held))}
         return {place} if server.group is None else self._groups[server.group]
 
+    def text_of(self, place: int) -> str:
+        return self._text(self._blocks[place])
+
+    def text_around(self, places: Collection[int]) -> str:
+        return self._text(at for at in self._lines if self._owners[at].isdisjoint(places))
+
     def rewrite(self, place: int, text: str) -> None:
         block = self._blocks[place]
         self._lines |= dict.fromkeys(block, "") | {block.start: text}
+
+    def _text(self, numbers: Iterable[int]) -> str:
+        return "".join(self._lines.get(number, "") for number in numbers)
 
     def _with_comments(self, lines: range) -> range:
         start = lines.start

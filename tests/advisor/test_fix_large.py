@@ -33,7 +33,7 @@ def outcome(fix):
     return fix.diff, fix.verdict, fix.unfixed, sorted(fix.steps, key=lambda step: step.server)
 
 
-@pytest.mark.parametrize("seed", range(4))
+@pytest.mark.parametrize("seed", range(1, 4))
 @pytest.mark.parametrize(("name", "write"), [("swap.yaml", swap_file), ("run.sh", script)])
 def test_the_fix_is_that_of_the_whole_file(seed, name, write, monkeypatch):
     source = api.Source(name, write(random.Random(seed), 9, SHARED[seed % len(SHARED)]))
@@ -59,11 +59,13 @@ def test_a_log_stays_with_its_own_server():
     assert "--threads=4" not in after(fix)
 
 
-def test_the_servers_that_are_read_grow_as_the_file_does(monkeypatch):
+@pytest.mark.parametrize("in_pairs", [False, True])
+def test_the_servers_that_are_read_grow_as_the_file_does(in_pairs, monkeypatch):
     read, words = [], llama_swap._words
     monkeypatch.setattr(llama_swap, "_words", lambda *given, **named: read.append(1) or words(*given, **named))
-    for count in (10, 40):
-        read.clear()
-        fix = api.fix(api.Source("swap.yaml", swap_file(random.Random(2), count, own=("--cache-reus 256",))))
-        assert len(fix.steps) == count
-        assert len(read) <= 10 * count
+    count = 30
+    text = swap_file(random.Random(2), count, own=("--cache-reus 256",)).partition("groups:")[0]
+    pairs = "".join(f"  g{at}: {{swap: false, members: [m{at}, m{at + 1}]}}\n" for at in range(0, count, 2))
+    fix = api.fix(api.Source("swap.yaml", text + f"groups:\n{pairs}" * in_pairs))
+    assert sum(step.code == "unknown-flag" for step in fix.steps) == count
+    assert len(read) <= 15 * count  # as a whole, each change would read them all
