@@ -10,9 +10,9 @@ _MOST_RESULTS = 128
 
 
 def remembered(function: Function) -> Function:
-    """By the identity of the first argument, and the values of the others. No caller may change a result.
+    """By the identity of the first argument, and the values of the others. All are positional.
 
-    A `cached_property` will not do for a record, whose `model_copy` would take the old result along.
+    No caller may change a result. A `cached_property` will not do for a record: `model_copy` would take it along.
     """
     results: dict[Hashable, tuple[object, Any]] = {}
 

@@ -331,6 +331,12 @@ class Model(Record):
         return sum(tensor.bytes for tensor in self.tensors())
 
     @property
+    @remembered
+    def layers_bytes(self) -> int:
+        """At least this much is on the cards, unless weights are offloaded."""
+        return sum(tensor.bytes for layer in self.layers if not layer.drafts for tensor in layer.tensors)
+
+    @property
     def is_tied(self) -> bool:
         return any(tensor in self.embeddings for tensor in self.head)
 

@@ -12,7 +12,7 @@ from gpu_advisor.rules.assess import with_drop_in
 from gpu_advisor.rules.assessment import Assessment, Finding
 from gpu_advisor.rules.engine import CARD_CODES, Engine, Goal, Option
 from gpu_advisor.rules.launch import Build
-from gpu_advisor.rules.search import USABLE_TOKENS_PER_S, Outcome, best, layers_bytes, longest_context, round_lengths
+from gpu_advisor.rules.search import USABLE_TOKENS_PER_S, Outcome, best, longest_context, round_lengths
 
 _LEAST_CONTEXT = 1024
 _MOST_NODES = 8
@@ -82,7 +82,7 @@ def _offload(engine: Engine[Any], goal: Goal, option: Option | None) -> Iterator
 
 
 def _more_cards(engine: Engine[Any], goal: Goal) -> Iterator[str]:
-    profile, weights = goal.profile, layers_bytes(goal.model)
+    profile, weights = goal.profile, goal.model.layers_bytes
     card = max(profile.devices, key=lambda device: device.vram.free_bytes)
     in_machine = 1 if card.gpu.integrated else CARDS_IN_A_MACHINE
     count, most = 1, in_machine * (_MOST_NODES if engine.other_nodes else 1)
@@ -98,7 +98,7 @@ def _more_cards(engine: Engine[Any], goal: Goal) -> Iterator[str]:
 
 def _another_card(engine: Engine[Any], goal: Goal) -> Iterator[str]:
     """The smallest from the same maker that has matrix units, which every engine can use."""
-    own, weights = goal.profile.devices[0].gpu, layers_bytes(goal.model)
+    own, weights = goal.profile.devices[0].gpu, goal.model.layers_bytes
     cards = [card for card in catalog.cards() if card.memory_bytes > weights and card.arch[:2] == own.arch[:2]]
     cards = [card for card in cards if not card.integrated and card.gpu().has_matrix]
     cards.sort(key=lambda card: card.memory_bytes)

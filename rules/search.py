@@ -12,7 +12,6 @@ from gpu_advisor.rules.assess import assess_resolved
 from gpu_advisor.rules.engine import Engine, Goal, Option
 from gpu_advisor.rules.engines import engine_named
 from gpu_advisor.rules.launch import Launch
-from gpu_advisor.rules.model import Model
 from gpu_advisor.rules.verifying.corrections import with_observed_memory
 from gpu_advisor.rules.workload import Workload
 
@@ -118,16 +117,11 @@ def longest_context(engine: Engine[Any], goal: Goal, kv_type: str, lengths: Sequ
         return not any(option.passes and option.assessment.memory.holds(shorter.load) >= wanted for option in options)
 
     room = goal.profile.nodes * sum(device.vram.free_bytes for device in goal.profile.devices)
-    if not lengths or (engine.offloaded and layers_bytes(goal.model) > room) or fails(lengths[0]):
+    if not lengths or (engine.offloaded and goal.model.layers_bytes > room) or fails(lengths[0]):
         return 0
     if len(lengths) == 1 or not fails(lengths[-1]):
         return lengths[-1]
     return lengths[bisect.bisect_left(lengths, True, 1, len(lengths) - 1, key=fails) - 1]
-
-
-def layers_bytes(model: Model) -> int:
-    """At least this much is on the cards, unless weights are offloaded."""
-    return sum(tensor.bytes for layer in model.layers if not layer.drafts for tensor in layer.tensors)
 
 
 def round_lengths(least: int, below: int, steps: int) -> list[int]:

@@ -197,9 +197,10 @@ def _other_splits(server: Server) -> Iterator[tuple[str, Server]]:
         if server.flash and takes_cache and server.backend != "vulkan":
             yield "-sm tensor", replace(server, tensor_shares=(1.0,) * count)
     fastest = max(range(count), key=lambda place: hardware.rates_of(server.devices[place]).read)
-    devices, vision_place = (server.devices[fastest],), server.vision_place and 0
-    alone = replace(server, devices=devices, tensor_shares=(), places=(0,) * units, vision_place=vision_place)
-    yield f"-sm none -mg {fastest}", alone
+    if server.model.layers_bytes <= server.devices[fastest].vram.free_bytes:
+        devices, vision_place = (server.devices[fastest],), server.vision_place and 0
+        alone = replace(server, devices=devices, tensor_shares=(), places=(0,) * units, vision_place=vision_place)
+        yield f"-sm none -mg {fastest}", alone
 
 
 @check

@@ -105,7 +105,7 @@ def headroom(server: Server) -> Sequence[int]:
 
 @remembered
 def holdings(server: Server) -> dict[Place, Held]:
-    places = {place: Held() for place in (*range(len(server.devices)), None)}
+    places: dict[Place, Held] = defaultdict(Held)
     for one in filter(None, (server, server.drafter)):
         _add_model(one, places)
     if vision := server.vision:

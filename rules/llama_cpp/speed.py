@@ -199,7 +199,8 @@ class _Pass:
 
     def stages(self, requests: int, tokens: int, depth: int, outputs: int | None = None) -> list[float]:
         """The seconds that each place takes in its turn."""
-        server, batch, stages = self._server, requests * tokens, dict[Place, float]()
+        server, batch = self._server, requests * tokens
+        stages: dict[Place, float] = {}
         known: dict[tuple[Block, int | None, float], float] = {}  # equal cards are priced once
         for group, weights, moved in _weighed(server.groups, self._machine, self._drafts, batch, outputs or batch):
             block, layers, holders, _ = group
