@@ -11,7 +11,7 @@ EXTRA := $(shell if [ -e /proc/driver/nvidia/version ] || nvidia-smi -L >/dev/nu
 COMMA := ,
 TEST_EXTRAS := test,lint$(if $(filter Linux-x86_64,$(shell uname -s)-$(shell uname -m)),$(COMMA)cuda$(COMMA)hip),opencl
 
-.PHONY: run test lint docs clean
+.PHONY: run test lint docs bench clean
 
 run: .venv-run/installed
 	@if .venv-run/bin/python -P -c 'from gpu_advisor.probes.discovery import visible_reports as r; exit(not r())'; then \
@@ -34,6 +34,9 @@ lint: .venv/installed
 
 docs: .venv/installed
 	.venv/bin/python scripts/write_docs.py
+
+bench: .venv/installed
+	.venv/bin/python -m scripts.benchmark $(BENCH_ARGS)
 
 clean:
 	rm -rf .venv .venv-run build *.egg-info
