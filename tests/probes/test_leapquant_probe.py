@@ -14,6 +14,7 @@ from gpu_advisor.probes import discovery, store, worker
 from gpu_advisor.probes.profile import Accounting
 from gpu_advisor.probes.runner import Runner
 from gpu_advisor.probes.steps import Reading, Step
+from gpu_advisor.probes.trust import believed
 from gpu_advisor.rules.choices import probe_targets
 from gpu_advisor.rules.leapquant import figures
 from gpu_advisor.writers.profile_text import profile_text
@@ -30,7 +31,7 @@ def test_a_real_card_times_each_window_and_its_drift(backend):
     found = profile.devices[0].measurement(shape)
     assert tuple(one.window for one in found.windows) == WINDOWS
     assert 0 < found.windows[-1].drift.output < found.windows[0].drift.output < 0.01
-    assert all(one.is_bounded for one in figures(profile.devices[0], shape).windows.values())
+    assert all(one.is_bounded for one in figures(believed(profile).devices[0], shape).windows.values())
 
 
 @pytest.mark.parametrize("output", [0.002, math.nan])
