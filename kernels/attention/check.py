@@ -13,13 +13,28 @@ from gpu_advisor.kernels.runtimes.base import Runtime
 
 _MOST_ELEMENTS, _MOST_TOKENS = 2_000_000, 5000
 """In the K cache that is checked, so that NumPy takes a fraction of a second."""
-_PREFILL_COLUMNS, _MOST_SCORES = 300, 5_000_000
+_PREFILL_COLUMNS, _LEAST_PREFILL_TOKENS = 270, 800
+"""More than two items, and more tiles than a ring holds."""
 
 
 def errors_on(
-    runtime: Runtime, shape: AttentionShape, configs: Sequence[Config], inputs: reference.Inputs
+    runtime: Runtime,
+    shape: AttentionShape,
+    configs: Sequence[Config],
+    inputs: reference.Inputs,
+    expected: reference.Floats | None = None,
 ) -> list[float]:
-    return _errors(runtime, shape, configs, inputs, reference.attention(shape, inputs))
+    expected = reference.attention(shape, inputs) if expected is None else expected
+    runtime.prebuild(sources(shape, configs))
+    errors = []
+    with runtime.scope():
+        operands = upload(runtime, shape, inputs)
+        for config in configs:
+            with runtime.scope():
+                attention = Attention(runtime, shape, config, operands.mask_stride)
+                attention(operands)
+                errors.append(reference.error(attention.result(), expected))
+    return errors
 
 
 def worst_errors(runtime: Runtime, shape: AttentionShape, configs: Sequence[Config]) -> list[float]:
@@ -28,10 +43,9 @@ def worst_errors(runtime: Runtime, shape: AttentionShape, configs: Sequence[Conf
     small = replace(shape, batch=2, length=length)
     if shape.prefill:
         queries = _PREFILL_COLUMNS * shape.kv_heads // shape.heads | 1
-        length = min(length, _MOST_SCORES // (2 * shape.heads * queries)) | 1
-        small = replace(small, length=length, queries=queries)
+        small = replace(small, length=max(length, _LEAST_PREFILL_TOKENS) | 1, queries=queries)
     both = [*configs, *(replace(config, splits=1) for config in configs)]
-    errors = _errors(runtime, small, both, *_problem(small))
+    errors = errors_on(runtime, small, both, *_problem(small))
     return [max(pair) for pair in zip(errors, errors[len(configs) :], strict=False)]
 
 
@@ -43,20 +57,3 @@ def wrong(shape: AttentionShape, configs: Sequence[Config], errors: Sequence[flo
 def _problem(shape: AttentionShape) -> tuple[reference.Inputs, reference.Floats]:
     inputs = reference.random_inputs(shape)
     return inputs, reference.attention(shape, inputs)
-
-
-def _errors(
-    runtime: Runtime,
-    shape: AttentionShape,
-    configs: Sequence[Config],
-    inputs: reference.Inputs,
-    expected: reference.Floats,
-) -> list[float]:
-    runtime.prebuild(sources(shape, configs))
-    with runtime.scope():
-        operands, errors = upload(runtime, shape, inputs), []
-        for config in configs:
-            attention = Attention(runtime, shape, config, operands.mask_stride)
-            attention(operands)
-            errors.append(reference.error(attention.result(), expected))
-    return errors

@@ -5,7 +5,7 @@ import numpy as np
 from gpu_advisor.kernels.attention.operands import Operands
 from gpu_advisor.kernels.attention.phases import Config, launches
 from gpu_advisor.kernels.attention.reference import Floats, dequantise
-from gpu_advisor.kernels.attention.shape import IO_BYTES, AttentionShape
+from gpu_advisor.kernels.attention.shape import AttentionShape
 from gpu_advisor.kernels.runtimes.base import Argument, Runtime
 from gpu_advisor.kernels.sizes import KIB
 
@@ -17,7 +17,7 @@ class Attention:
         self._runtime, self._shape, self._launches = runtime, shape, launches(shape, config, mask_stride)
         self._kernels = [runtime.kernel(x.source, x.name, x.shared_bytes, x.unit_bytes) for x in self._launches.each]
         # Both start as NaN, so that anything left unwritten shows in the result.
-        self._out = runtime.repeat(_NAN_BYTES, IO_BYTES[shape.io_type] * shape.rows * shape.value_size)
+        self._out = runtime.repeat(_NAN_BYTES, shape.out_bytes)
         self._own: dict[str, Argument] = {
             "workspace": runtime.repeat(_NAN_BYTES, max(4, self._launches.workspace_bytes)),
             "out": self._out,

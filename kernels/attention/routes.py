@@ -16,8 +16,8 @@ SHORTEST = 256
 WORKSPACE_BYTES = 48 * MIB
 """At most, so that a plan can count it without working out the routes."""
 _PARTIAL_BYTES = 40 * MIB
-_TRIAL_SCORES = 2**23
-"""Of each head, in a prefill route's self-test."""
+_TRIAL_SCORES, _LONGEST_PROMPT_TRIAL = 2**23, 16384
+"""For each head. Past that length the engine's own kernel, which may sum in f16, is too rough to compare with."""
 _FEWEST_PROMPT_TOKENS = 16
 
 
@@ -48,7 +48,8 @@ def _sizes(shape: AttentionShape) -> Iterator[tuple[AttentionShape, int, int, in
     if shape.prefill:
         for doublings in range((power_of_two_above(shape.queries) // _FEWEST_PROMPT_TOKENS).bit_length()):
             queries = _FEWEST_PROMPT_TOKENS << doublings
-            longest = min(shape.length, testable_length(shape, 1), max(queries, _TRIAL_SCORES // queries))
+            quick = max(queries, min(_TRIAL_SCORES // queries, _LONGEST_PROMPT_TRIAL))
+            longest = min(shape.length, testable_length(shape, 1), quick)
             yield replace(shape, queries=queries, batch=1), max(SHORTEST, queries), longest, 4
     else:
         for batch in _batches(shape.batch):

@@ -47,6 +47,8 @@ class AttentionShape:
     def __post_init__(self) -> None:
         if min(self.heads, self.kv_heads, self.head_size, self.queries, self.batch) < 1 or self.heads % self.kv_heads:
             raise AdvisorError(f"{self} is no attention shape: counts are positive, and KV heads divide the heads")
+        if self.prefill and self.latent:
+            raise AdvisorError("the prefill kernels take no latent V: engines expand MLA's heads for a prompt")
         limits = {
             "head size": (self.head_size, LARGEST_PREFILL_HEAD if self.prefill else LARGEST_HEAD),
             "batch": (self.batch, LARGEST_BATCH),
@@ -55,7 +57,7 @@ class AttentionShape:
             "length": (self.length, MOST_TOKENS),
             "window": (self.window, MOST_TOKENS),
             "page": (self.page, MOST_TOKENS),
-            "latent V": (self.latent, 0 if self.prefill else self.head_size),
+            "latent V": (self.latent, self.head_size),
         }
         for name, (value, most) in limits.items():
             if not 0 <= value <= most:
@@ -121,6 +123,10 @@ class AttentionShape:
     def cache_bytes(self) -> int:
         """What has to be read."""
         return self.batch * self.seen * self.kv_heads * sum(self.head_bytes)
+
+    @property
+    def out_bytes(self) -> int:
+        return self.rows * self.value_size * IO_BYTES[self.io_type]
 
     @property
     def operations(self) -> int:

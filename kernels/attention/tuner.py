@@ -2,9 +2,10 @@
 
 from collections.abc import Sequence
 from dataclasses import replace
+from itertools import accumulate
 
 from gpu_advisor.kernels.attention.check import worst_errors, wrong
-from gpu_advisor.kernels.attention.phases import Config, candidates, split_factors
+from gpu_advisor.kernels.attention.phases import Config, candidates, launches, split_factors
 from gpu_advisor.kernels.attention.shape import AttentionShape
 from gpu_advisor.kernels.attention.tuning import Trial, Tuning
 from gpu_advisor.kernels.attention.workbench import Workbench, ample_operations
@@ -18,13 +19,7 @@ _LARGEST_CACHE = GIB
 
 
 def tune(runtime: Runtime, shape: AttentionShape) -> Tuning:
-    affordable = min(_LARGEST_CACHE, runtime.spare_bytes()) // replace(shape, length=1).cache_bytes
-    length = max(1, min(shape.length, affordable))
-    while shape.prefill and length >= 2 * shape.queries:
-        if replace(shape, length=length).operations <= ample_operations(runtime.gpu):
-            break
-        length //= 2
-    timed = replace(shape, length=length)
+    timed = _shortened(runtime, shape)
     configs = candidates(timed, runtime.gpu)
     if shape.prefill:  # the later variants are several times as slow
         configs = [config for config in configs if config.variant == configs[0].variant]
@@ -36,7 +31,23 @@ def tune(runtime: Runtime, shape: AttentionShape) -> Tuning:
     return Tuning(shape, timed.length, variants, splits)
 
 
+def _shortened(runtime: Runtime, shape: AttentionShape) -> AttentionShape:
+    room = runtime.spare_bytes() // (2 if shape.prefill else 1)
+    affordable = min(_LARGEST_CACHE, room) // replace(shape, length=1).cache_bytes
+    timed = replace(shape, length=max(1, min(shape.length, affordable)))
+    while shape.prefill and timed.length >= 2 * shape.queries and timed.operations > ample_operations(runtime.gpu):
+        timed = replace(timed, length=timed.length // 2)
+    return timed
+
+
+def _within(room: int, shape: AttentionShape, configs: Sequence[Config]) -> Sequence[Config]:
+    """The first ones, whose outputs and workspaces are all held at once. A prompt's are large."""
+    held = accumulate(shape.out_bytes + launches(shape, config).workspace_bytes for config in configs)
+    return configs[: max(1, sum(size <= room for size in held))] if shape.prefill else configs
+
+
 def _trials(bench: Workbench, configs: Sequence[Config]) -> tuple[Trial, ...]:
+    configs = _within(bench.room, bench.shape, configs)
     errors = worst_errors(bench.runtime, bench.shape, configs)
     for config, error in wrong(bench.shape, configs, errors).items():
         raise GpuError(f"the kernel ({config}) is wrong on this card for {bench.shape}: error {error:.1e}")

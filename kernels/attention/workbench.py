@@ -20,6 +20,8 @@ _PATTERN_TOKENS = 251
 """The cache repeats this many random tokens: a prime, so that the repeats line up with no tile."""
 _CACHE_MULTIPLE = 20
 _MOST_COPIES = 200
+_PROMPT_OUTPUTS = 4
+"""Room for so many, with Q as one of them, is kept beside the copies of the cache."""
 
 
 def ample_operations(gpu: Gpu) -> int:
@@ -32,13 +34,17 @@ class Workbench:
 
     def __init__(self, runtime: Runtime, shape: AttentionShape) -> None:
         self.runtime, self.shape = runtime, shape
-        affordable = runtime.spare_bytes() // shape.cache_bytes
-        if not affordable:
-            raise OutOfMemoryError(f"timing {shape} needs {show_bytes(shape.cache_bytes)}, which the card cannot spare")
+        spare, mask = runtime.spare_bytes(), 2 * shape.batch * shape.queries * shape.seen * shape.mask
+        others = shape.prefill * (mask + _PROMPT_OUTPUTS * shape.out_bytes)
+        if (affordable := (spare - others) // shape.cache_bytes) < 1:
+            needed = show_bytes(shape.cache_bytes + others)
+            raise OutOfMemoryError(f"timing {shape} needs {needed}, which the card cannot spare")
         wanted = ceil_div(_CACHE_MULTIPLE * runtime.gpu.cache_bytes, shape.cache_bytes)
         if shape.prefill:
             wanted = min(wanted, ceil_div(ample_operations(runtime.gpu), shape.operations))
         self.copies = min(wanted, affordable, _MOST_COPIES)
+        self.room = spare - self.copies * shape.cache_bytes - mask - shape.out_bytes
+        """What is left for outputs and workspaces."""
 
         few = replace(shape, batch=1, length=_PATTERN_TOKENS, queries=min(shape.queries, _PATTERN_TOKENS))
         tokens = random_inputs(few, hostile=False)

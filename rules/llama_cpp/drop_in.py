@@ -25,7 +25,8 @@ KV_TYPES = ("f16", "q8_0", "q8_0/q4_0", "q4_0")
 
 # It also holds what a user gets by dropping the plan's -np and -c, or by running llama-bench.
 _LEAST_QUERIES, _MOST_QUERIES, _LEAST_BATCH, _LEAST_LENGTH = 8, 32, 4, 131072
-_LEAST_PROMPT_TOKENS = 2048
+_PROMPT_TOKENS = 2048
+"""The largest micro-batch that it takes."""
 
 # Fitted to an H100. Operations are for each cached element: on tensor cores for each 8 queries, and else for each one.
 _READ_SHARE, _START_SECONDS = 0.99, 1.5e-6
@@ -108,8 +109,7 @@ def _shapes(server: Server) -> Iterator[tuple[Device, AttentionShape]]:
                 batch = max(server.streams, _LEAST_BATCH) if queries <= 1 + server.drafted else 1
                 yield device, replace(shape, length=length, queries=queries, batch=batch)
             if _takes_prompts(shape):
-                tokens = max(server.micro_batch, _LEAST_PROMPT_TOKENS)
-                yield device, replace(shape, length=length, queries=tokens, prefill=True)
+                yield device, replace(shape, length=length, queries=_PROMPT_TOKENS, prefill=True)
     if server.drafter:
         yield from _shapes(server.drafter)
 
@@ -161,7 +161,7 @@ def seconds(server: Server, gpu: Gpu, rates: Rates, call: Call) -> float | None:
     columns, on_tensor_cores = call.shape.group * call.queries, gpu.sm >= 75 and call.shape.key_size % 32 == 0
     matrix, start = rates.matrix if on_tensor_cores else None, _START_SECONDS
     if call.queries > _most_queries(server):
-        if not _takes_prompts(shape):
+        if not _takes_prompts(shape) or call.queries > _PROMPT_TOKENS:
             return None
         shares = _HOPPER_SHARES if gpu.sm == 90 else _TENSOR_CORE_SHARES
         pace = matrix * shares[shape.k_type != "f16"] if matrix else rates.fp32 * _PORTABLE_SHARE

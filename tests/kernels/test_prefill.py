@@ -7,7 +7,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from gpu_advisor.kernels.attention import launcher, operands, reference
+from gpu_advisor.kernels.attention import launcher, operands, reference, tuner
 from gpu_advisor.kernels.attention.check import errors_on, worst_errors, wrong
 from gpu_advisor.kernels.attention.phases import candidates, launches, split_factors, tolerance
 from gpu_advisor.kernels.attention.shape import CACHE_TYPES, AttentionShape
@@ -166,6 +166,23 @@ def test_the_end_of_a_cache_past_4_gib(backend, page):
             attention = launcher.Attention(runtime, tail, config, on_device.mask_stride)
             attention(on_device)
             assert reference.error(attention.result(), reference.attention(tail, inputs._replace(v=inputs.k))) < 2e-3
+
+
+def test_the_tuner_holds_no_more_than_the_card_can_spare(monkeypatch):
+    runtime, shape = open_runtime("opencl", cpu=True), replace(CAUSAL, length=256, queries=256)
+    spare, held, peaks, allocate = 900_000, [], [], runtime.allocate
+
+    def counted(size):
+        held.append(size), peaks.append(sum(held))
+        runtime._cleanup.callback(held.remove, size)
+        return allocate(size)
+
+    monkeypatch.setattr(runtime, "spare_bytes", lambda: spare)
+    monkeypatch.setattr(runtime, "allocate", counted)
+    monkeypatch.setattr(tuner, "worst_errors", lambda _, __, configs: [0] * len(configs))
+    tuning = tuner.tune(runtime, shape)
+    assert tuning.splits[0].config.splits == 1
+    assert max(peaks) < 1.05 * spare
 
 
 def splits_on(card, shape):

@@ -172,3 +172,11 @@ def test_a_tensor_split_gets_each_cards_share_of_the_heads():
 )
 def test_only_the_drop_ins_own_name_is_taken_for_it(libraries, preloads):
     assert Launch.of("llama.cpp", ["llama-server"], {"LD_PRELOAD": libraries}, Build()).preloads_drop_in is preloads
+
+
+@pytest.mark.parametrize(("tokens", "is_taken"), [(2048, True), (4096, False)])
+def test_a_prompt_is_priced_as_ours_only_in_micro_batches_that_the_library_takes(tokens, is_taken):
+    command = ["llama-server", *f"-ngl 99 -fa on -c 65536 -np 1 -b {tokens} -ub {tokens}".split()]
+    known = {"model": "llama-3.1-8b", "workload": api.Workload(prompt=32768), "machine": api.Machine("H100")}
+    stock, fast = (api.validate([*variables, *command], **known).speed for variables in ([], [PRELOAD]))
+    assert (fast.first_token_s < stock.first_token_s) == is_taken
