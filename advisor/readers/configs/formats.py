@@ -8,6 +8,7 @@ from typing import NamedTuple
 
 from gpu_advisor.readers.configs.prompts import TRANSCRIPT
 from gpu_advisor.readers.configs.source import Source
+from gpu_advisor.rules.memo import remembered
 
 
 class Format(NamedTuple):
@@ -40,6 +41,7 @@ FORMATS = (
 )
 
 
+@remembered
 def format_of(source: Source) -> Format:
     """By content first, since what is piped has no name. A pasted command is a script of one line."""
     named = [kind for kind in FORMATS if any(PurePath(source.name.lower()).match(name) for name in kind.names)]
