@@ -27,6 +27,7 @@ _WAYS = (_Way(False), _Way(True), _Way(False, 10 * PATIENCE_MS, 1), _Way(True, 1
 
 class _Outcome(NamedTuple):
     returned_bytes: int
+    """Negative if another process took more in the meantime."""
     seconds: float
     range_bytes: int = 0
 
@@ -41,12 +42,12 @@ def measure(driver: Driver) -> Release | None:
         outcomes.append(last := _median(driver, way, piece, _CUT))
         if returns := is_back(last.returned_bytes, released):
             break
-    moved = any(outcome.range_bytes > released // 8 for outcome in outcomes)
+    moved = any(max(outcome.range_bytes, -outcome.returned_bytes) > released // 8 for outcome in outcomes)
     return Release(
         returns="never" if not returns else "after-rebind" if way.rebinds else "on-release",
         released_bytes=released,
-        returned_bytes=last.returned_bytes,
-        unaided_bytes=outcomes[0].returned_bytes if way.rebinds else last.returned_bytes,
+        returned_bytes=max(0, last.returned_bytes),
+        unaided_bytes=max(0, (outcomes[0] if way.rebinds else last).returned_bytes),
         seconds=last.seconds if returns else None,
         granularity_bytes=_least_returned(driver, way, last.seconds, piece) if returns else None,
         doubt="another process kept changing the card's free memory" if moved else None,
@@ -79,6 +80,6 @@ def _trial(driver: Driver, way: _Way, piece: int, cut: int) -> _Outcome:
             raise GpuError("the card would not map a few pieces of memory")
         held, start = pool.free_bytes(), time.perf_counter()
         pool.resize(piece)
-        outcome = _Outcome(max(0, pool.returned_bytes), time.perf_counter() - start)
+        outcome = _Outcome(pool.returned_bytes, time.perf_counter() - start)
     await_return(driver, held, free - held, way.patience_ms)  # or the next trial would be credited with this one's
     return outcome
