@@ -45,6 +45,8 @@ class Watch:
         start = None
         while True:
             cards = tuple(self._card(gpu, report) for gpu, report in self._cards)
+            if not start and not any(card.trusted for card in cards):
+                raise AdvisorError(f"neither a driver nor a runtime says what is free on the {cards[0].name}")
             start = start or time.monotonic()
             yield Sample(seconds=round(time.monotonic() - start, 3), cards=cards)
             time.sleep(interval_s - (time.monotonic() - start) % interval_s)

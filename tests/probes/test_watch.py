@@ -11,6 +11,7 @@ import pytest
 from gpu_advisor import api
 from gpu_advisor.kernels import runtimes
 from gpu_advisor.kernels.sizes import GIB, MIB
+from gpu_advisor.probes import drivers
 from gpu_advisor.probes.runner import Runner
 from gpu_advisor.probes.watch import Watch
 from gpu_advisor.writers import watch_text
@@ -62,6 +63,13 @@ def test_with_no_extra_it_shows_the_drivers_figure_and_says_how_to_get_the_other
         sample = next(Watch(runner, None, notes.append).samples(1))
     assert [(card.free_bytes, card.runtime_free_bytes) for card in sample.cards] == [(4 * GIB - 20 * MIB, None)] * 2
     assert "hip" in notes[0]
+
+
+def test_cards_that_have_no_figure_are_not_watched(amd_box, monkeypatch):
+    monkeypatch.setattr(runtimes, "installed", lambda _: False)
+    monkeypatch.setattr(drivers, "reread", lambda report: report.model_copy(update={"vram": None}))
+    with Runner(pytest.fail) as runner, pytest.raises(api.AdvisorError, match="says what is free"):
+        next(Watch(runner, None, lambda _: None).samples(1))
 
 
 @pytest.mark.parametrize(
