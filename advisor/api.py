@@ -7,7 +7,7 @@ from typing import Any, TypedDict, Unpack
 from gpu_advisor.fix import Fix
 from gpu_advisor.fixing.saving import write_fix
 from gpu_advisor.kernels.attention.shape import AttentionShape
-from gpu_advisor.kernels.errors import AdvisorError, PoolUnusableError
+from gpu_advisor.kernels.errors import AdvisorError, GpuError, PoolUnusableError
 from gpu_advisor.kernels.gpu import Backend
 from gpu_advisor.kernels.leapquant.shape import DeltaShape
 from gpu_advisor.kernels.pool.elastic import ElasticPool
@@ -43,6 +43,7 @@ __all__ = [
     "ElasticPool",
     "Finding",
     "Fix",
+    "GpuError",
     "Log",
     "Machine",
     "Model",

@@ -85,8 +85,8 @@ class _Translator:
                 yield from (*self._indented(handler.body, declared), "}")
             case ast.With(items=[ast.withitem(ast.Call(ast.Name(id="suppress"), [ast.Name(id=error)]))]):
                 yield from ("try {", *self._indented(node.body, declared), f"}} catch (const {error}&) {{}}")
-            case ast.Return(value=ast.expr() as result):
-                yield f"return {value(result)};"
+            case ast.Return(value=result):
+                yield f"return {value(result)};" if result else "return;"
             case ast.Raise(exc=ast.Call() as raised):
                 yield f"throw {value(raised)};"
             case ast.Raise(exc=None):

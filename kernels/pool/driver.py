@@ -1,5 +1,6 @@
 """The calls that the pool makes. CUDA's and HIP's differ in little but their prefix. Addresses and handles are ints."""
 
+import os
 import time
 from abc import ABC, abstractmethod
 from importlib import import_module
@@ -26,7 +27,11 @@ class Driver(ABC):
     _least_granularity: Any
 
     def __init__(self, device: int, sysfs: Path) -> None:
-        self._device, self._sysfs = device, sysfs
+        self._device, self._sysfs, self._opener = device, sysfs, os.getpid()
+
+    def is_inherited(self) -> bool:
+        """Whether this process is a fork of the one that opened the card."""
+        return os.getpid() != self._opener
 
     @abstractmethod
     def _call(self, name: str, *arguments: object) -> Any:

@@ -48,7 +48,7 @@ class Policy:
 
     # What `balance` leaves free for other processes.
     keep_bytes: int
-    # What `balance` never goes below.
+    # What `balance` holds however little is free.
     least_bytes: int = 0
     # Whether a shrink also frees the addresses and binds them again. Only that makes Linux ROCm return the memory.
     rebinds: bool
@@ -82,7 +82,7 @@ class Policy:
 
     @property
     def usable(self) -> bool:
-        return self._fault == ""
+        return self._fault == "" and not self._driver.is_inherited()
 
     @property
     def piece_bytes(self) -> int:
@@ -104,6 +104,7 @@ class Policy:
 
     def free_bytes(self) -> int:
         """On the card, by the figure that can be trusted."""
+        self._require_opener()
         return trusted_free_bytes(self._driver)
 
     def address(self, offset: int = 0, count: int = 0) -> int:
@@ -145,6 +146,8 @@ class Policy:
     def close(self) -> None:
         """Give back all that the pool holds, usable or not."""
         self._fault = "the pool is closed"
+        if self._driver.is_inherited():
+            return
         if self._base != 0:
             with suppress(GpuError):
                 self._driver.synchronize()
@@ -152,7 +155,13 @@ class Policy:
         with suppress(GpuError):
             self._free_addresses()
 
+    def _require_opener(self) -> None:
+        """A forked child shares its parent's files for the driver, so its calls could unmap the parent's memory."""
+        if self._driver.is_inherited():
+            raise PoolUnusableError("the pool was opened before this process was forked: open one after the fork")
+
     def _require_usable(self) -> None:
+        self._require_opener()
         if not self.usable:
             raise PoolUnusableError(self._fault)
 

@@ -57,7 +57,7 @@ def test_the_command_writes_the_header_with_the_policys_comments_and_spares_an_e
     listed = json.loads(cli("kernels", "pool", "--out", tmp_path, "--json").stdout)["files"]
     assert listed == [*map(str, api.write_pool(tmp_path))]
     header = tmp_path / "elastic_pool.h"
-    assert "  // What `balance` never goes below.\n  int64_t least_bytes = 0;" in header.read_text()
+    assert "  // What `balance` holds however little is free.\n  int64_t least_bytes = 0;" in header.read_text()
     header.write_text("mine")
     with pytest.raises(api.AdvisorError, match="edited"):
         api.write_pool(tmp_path)

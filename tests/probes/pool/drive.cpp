@@ -3,6 +3,7 @@
 #include <iostream>
 #include <optional>
 #include <sstream>
+#include <sys/wait.h>
 
 #include "elastic_pool.h"
 
@@ -22,6 +23,8 @@ static int64_t answer(const std::string& command, const std::vector<int64_t>& nu
   if (command == "open") return pool.emplace(numbers[0], numbers[1], numbers[2]), 0;
   if (command == "close") return pool->close(), 0;
   if (command == "drop") return pool.reset(), 0;
+  if (command == "fork") return fork() && wait(nullptr) < 0;
+  if (command == "leave") pool.reset(), _exit(0);
 #ifdef ELASTIC_POOL_HIP
   if (int device; command == "left_behind" && !hipGetDevice(&device)) return 100 * device + hipGetLastError();
 #endif

@@ -1,5 +1,6 @@
 """The Python pool, run by lines of text. drive.cpp answers the same lines for the header."""
 
+import os
 import sys
 import time
 
@@ -19,6 +20,12 @@ def answer(command, numbers):
             pool = ElasticPool(numbers[0], device=numbers[1], piece_bytes=numbers[2], backend=BACKEND)
         case "drop":
             pool = None
+        case "fork":  # the child answers until it is told to leave
+            if child := os.fork():
+                os.waitpid(child, 0)
+        case "leave":
+            pool = None
+            os._exit(0)
         case "write":
             pool.write(numbers[0], numbers[1].to_bytes(8, "little"))
         case "read":

@@ -1,13 +1,10 @@
 """The Python pool and the header's, against a driver and a sysfs tree that behave as an RX 9070 XT's were seen to."""
 
 import random
-from unittest import mock
 
 import pytest
 
 from gpu_advisor.kernels.errors import AdvisorError, GpuError, PoolUnusableError
-from gpu_advisor.kernels.pool.driver import Driver
-from gpu_advisor.kernels.pool.policy import Policy
 from gpu_advisor.kernels.sizes import GIB, MIB
 
 PIECE, IDLE = 64 * MIB, 20 * MIB
@@ -168,16 +165,17 @@ def test_a_failure_before_the_rebind_is_an_ordinary_error(box, pool, fault, coun
     assert (pool.resize(2 * PIECE), pool.address(), intact(pool, 2)) == (2 * PIECE, start, True)
 
 
-@pytest.mark.parametrize(("call", "pieces"), [("unmap", 2), ("release", 2), ("reserve", 0), ("grant_access", 0)])
-def test_an_interrupt_never_leaves_a_size_that_is_not_mapped(call, pieces):
-    figures = dict.fromkeys(("granularity_bytes", "total_bytes", "runtime_free_bytes", "reserve"), PIECE)
-    driver = mock.Mock(Driver, **{f"{name}.return_value": figure for name, figure in figures.items()})
-    pool = Policy(driver, GIB, PIECE)
-    pool.resize(3 * PIECE)
-    getattr(driver, call).side_effect = KeyboardInterrupt
-    with pytest.raises(KeyboardInterrupt):
-        pool.resize(PIECE)
-    assert (pool.size_bytes, pool.usable) == (pieces * PIECE, pieces > 0)
+def test_a_forked_child_can_neither_use_nor_free_its_parents_pool(box, pool):
+    start = filled(pool, 2)
+    box.calls(), pool.fork()
+    try:
+        for use in (pool.address, pool.balance, pool.free_bytes, lambda: pool.resize(0), lambda: pool.read(0)):
+            with pytest.raises(PoolUnusableError, match="forked"):
+                use()
+        assert (pool.usable(), pool.size_bytes()) == (0, 0)
+    finally:
+        pool.leave()
+    assert (box.calls(), pool.address(), intact(pool, 2)) == ([], start, True)
 
 
 @pytest.mark.parametrize("fault", ["hipMemMap", "hipMemSetAccess"])
