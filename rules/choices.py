@@ -12,6 +12,7 @@ from gpu_advisor.kernels.errors import AdvisorError
 from gpu_advisor.kernels.gpu import Gpu
 from gpu_advisor.kernels.leapquant.shape import DeltaShape
 from gpu_advisor.kernels.sizes import ceil_div, show_bytes
+from gpu_advisor.kernels.topk.shape import TopKShape
 from gpu_advisor.probes.profile import Basis, Device, Rate, Record
 from gpu_advisor.rules import hardware, leapquant, topk
 from gpu_advisor.rules.assessment import Choice, RunnerUp
@@ -138,6 +139,16 @@ def timing_targets(engine: Engine[Any], outcome: Outcome) -> list[tuple[Gpu, Att
     """All that a recommendation times on this machine."""
     targets = kernel_targets(engine, outcome), window_targets(engine, outcome)
     return [(device.gpu, shape) for kind in targets for device, shape in kind if _is_timed(device, shape)]
+
+
+def emitted_targets(
+    engine: Engine[Any], model: Model, server: object, load: Load, made: Choices
+) -> Iterator[tuple[Device, AttentionShape | DeltaShape | TopKShape]]:
+    """The kernels that a plan's folder gets."""
+    yield from server_targets(engine, model, server, load, str(made.kv_dtype.value))
+    if window := made.leapquant_window.value:
+        yield from leapquant.delta_targets(engine, model, server, load, int(window))
+    yield from topk.topk_targets(engine, model, server, load)
 
 
 def choices(engine: Engine[Any], outcome: Outcome) -> Choices:

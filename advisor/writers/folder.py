@@ -4,10 +4,8 @@ from pathlib import Path
 
 from gpu_advisor.kernels.errors import AdvisorError
 from gpu_advisor.plan import Plan
-from gpu_advisor.rules.choices import server_targets
+from gpu_advisor.rules.choices import emitted_targets
 from gpu_advisor.rules.engines import engine_named
-from gpu_advisor.rules.leapquant import delta_targets
-from gpu_advisor.rules.topk import topk_targets
 from gpu_advisor.writers.kernel import kernel_files
 from gpu_advisor.writers.pool import pool_files
 from gpu_advisor.writers.recipe import recipe_files
@@ -23,17 +21,12 @@ def write_plan(plan: Plan, folder: Path | str, *, force: bool = False) -> list[P
     if plan.verdict == "fails" or not plan.choices:
         raise AdvisorError("only a recommendation that passes can be written")
     files = shell_scripts(plan) | {"plan.json": plan.model_dump_json(indent=1).encode() + b"\n"}
-    engine, kv_type = engine_named(plan.launch.engine), str(plan.choices.kv_dtype.value)
+    engine = engine_named(plan.launch.engine)
     server = engine.resolve(plan.model, plan.profile, plan.launch.launch())
-    for device, shape in server_targets(engine, plan.model, server, plan.workload, kv_type):
+    for device, shape in emitted_targets(engine, plan.model, server, plan.workload, plan.choices):
         files |= kernel_files(device, shape)
-    if window := plan.choices.leapquant_window.value:
-        for device, layer in delta_targets(engine, plan.model, server, plan.workload, int(window)):
-            files |= kernel_files(device, layer)
     if engine.caches_experts:
         files |= {f"kernels/pool/{name}": data for name, data in pool_files().items()}
-    for device, candidates in topk_targets(engine, plan.model, server, plan.workload):
-        files |= kernel_files(device, candidates)
     if plan.flare_env:
         files["flare.env"] = render("topk/flare.env.j2", env=plan.flare_env).encode()
     files["report.html"] = page(plan).encode()
