@@ -238,6 +238,8 @@ class Vision(Record):
     """The projector file, where there is one."""
     projection_sizes: tuple[int, ...] = ()
     """Of that file's tensors outside its encoders' layers. One is the width of the model that it was made for."""
+    both_ways: bool = False
+    """In the language model, the tokens of an image attend to its later ones too."""
 
 
 class Checkpoint(Record):

@@ -126,16 +126,10 @@ def draft_block_unused(case: Case[AnyServer]) -> Iterator[Problem]:
     Source: the speed model in docs/engines.md.
     """
     setup: Setup = case.server.setup
-    settings = setup.settings
-    able = any(layer.drafts for layer in case.model.layers) and setup.parallel.pipeline == 1
+    able = case.model.can_draft and setup.parallel.pipeline == 1
     if setup.drafted or not able or case.load.concurrency > _FEW_REQUESTS:
         return
-    flags: dict[str, object] = {"--speculative-config": f'{{"method":"mtp","num_speculative_tokens":{_DRAFTED}}}'}
-    if settings.has("speculative-algorithm"):
-        flags = {"--speculative-algorithm": "EAGLE", "--speculative-num-steps": _DRAFTED}
-        flags |= {"--speculative-eagle-topk": 1, "--speculative-num-draft-tokens": _DRAFTED + 1}
-    elif not settings.version.since("0.11"):
-        return
+    flags = {f"--{key}": value for key, value in setup.drafting_flags(_DRAFTED).items()}
     proposals = [flag(name, value) for name, value in flags.items()]
     if found := gain(case, *proposals):
         message = f"{case.model.name} can draft for itself: {found}, if {case.load.acceptance:.0%} are accepted"

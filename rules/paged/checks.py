@@ -8,19 +8,18 @@ from gpu_advisor.kernels.sizes import show_bytes
 from gpu_advisor.rules import containers
 from gpu_advisor.rules.assessment import Severity
 from gpu_advisor.rules.engine import Case, Checks, Problem
+from gpu_advisor.rules.paged import context, drafting
 from gpu_advisor.rules.paged.admission import admission, states_prompt
 from gpu_advisor.rules.paged.layouts import needs_remote_code
 from gpu_advisor.rules.paged.precision import has_bf16, has_fp8
 from gpu_advisor.rules.paged.problems import refusal, setting
 from gpu_advisor.rules.paged.server import AnyServer, Setup
 from gpu_advisor.rules.paged.settings import Settings
-from gpu_advisor.rules.proposals import flag, remedy
 
 check: Checks[AnyServer] = Checks()
 
 _PREVIEW = timedelta(days=31)
 """How long before a release its nightly and model-specific builds are about."""
-_SPECULATION_KEYS = ("speculative-config", "spec-method", "spec-tokens", "speculative-algorithm")
 _LOADERS = {
     "awq": ("awq", "awq_marlin", "auto_awq", "moe_wna16", "humming"),
     "gptq": ("gptq", "gptq_marlin", "auto_gptq", "marlin", "moe_wna16", "humming"),
@@ -171,7 +170,8 @@ def context_over_limit(case: Case[AnyServer]) -> Iterator[Problem]:
     """The server refuses a context beyond the one that it derives from the model's config.
 
     A model card's longer figure usually needs YaRN, which the config leaves off. It also rejects each request that is
-    longer than the context that it was started with.
+    longer than the context that it was started with. A variable lifts the refusal, but scales no positions: without
+    YaRN, a request that goes past them gets a garbled answer, or stops vLLM with a device-side assertion.
 
     Source: vLLM's config/model.py and SGLang's configs/model_config.py.
     """
@@ -187,6 +187,11 @@ def context_over_limit(case: Case[AnyServer]) -> Iterator[Problem]:
         message = f"requests of {case.load.context:,} tokens are rejected: the server's limit is {setup.context:,}"
         longer = setting(f"--{key}", case.load.context)
         yield refusal(message, f"start it with a context of {case.load.context}", span, longer)
+    elif not setup.most_context and setup.context > (known := context.reach(case.model, setup.settings)):
+        message = f"the limit is lifted to {setup.context:,} tokens, and the model has positions for {known:,}"
+        cut = setting(f"--{key}", known, f"requests of more than {known:,} tokens")
+        fix, doubt = f"ask for {known}, or set up YaRN", bool(case.model.not_understood) or setup.settings.is_open
+        yield Problem("warning", message, fix, span, doubt, (cut,))
 
 
 @check
@@ -259,7 +264,5 @@ def no_draft_block(case: Case[AnyServer]) -> Iterator[Problem]:
     """
     setup: Setup = case.server.setup
     if setup.drafter and not setup.drafter.layers:
-        keys = [key for key in _SPECULATION_KEYS if key in setup.settings.given]
-        off = remedy(*(flag(f"--{key}", None) for key in keys), gives_up="speculative decoding")
-        message = f"{case.model.name} has no MTP block to draft with"
-        yield refusal(message, "turn speculation off, or name a draft model", setup.settings.span(*keys), off)
+        message, span = f"{case.model.name} has no MTP block to draft with", setup.settings.span(*drafting.KEYS)
+        yield refusal(message, "turn speculation off, or name a draft model", span, drafting.turned_off(setup.settings))

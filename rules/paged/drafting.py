@@ -8,6 +8,14 @@ from gpu_advisor.rules.paged import shards
 from gpu_advisor.rules.paged.parallel import Parallel
 from gpu_advisor.rules.paged.settings import Settings
 from gpu_advisor.rules.paged.shards import Census, Stage, Storage
+from gpu_advisor.rules.proposals import Remedy, flag, remedy
+
+KEYS = ("speculative-config", "spec-method", "spec-tokens", "speculative-algorithm")
+"""The flags of either engine that turn speculation on."""
+
+
+def turned_off(settings: Settings) -> Remedy:
+    return remedy(*(flag(f"--{key}", None) for key in KEYS if key in settings.given), gives_up="speculative decoding")
 
 
 class Drafts(NamedTuple):

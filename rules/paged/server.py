@@ -125,6 +125,10 @@ class Setup:
         spanned = ceil_div(self.parallel.tensor, self.parallel.ranks_per_node)
         return hardware.wire(self.profile, self.cards, spanned)
 
+    def drafting_flags(self, tokens: int) -> dict[str, object]:
+        """Those that draft with the model's own MTP block."""
+        raise NotImplementedError
+
     def layers(self, stage: int) -> Sequence[tuple[Layer, int]]:
         """The drafter runs on the last stage."""
         drafts = self.drafter.layers if self.drafter and stage == self.parallel.pipeline - 1 else ()

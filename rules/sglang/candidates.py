@@ -16,9 +16,9 @@ from gpu_advisor.rules.paged.problems import LOAD_MARGIN
 from gpu_advisor.rules.sglang import budget, fraction
 from gpu_advisor.rules.sglang.budget import SglangServer
 from gpu_advisor.rules.sglang.pool import pool
-from gpu_advisor.rules.sglang.releases import CODE, RELEASES
+from gpu_advisor.rules.sglang.releases import CODE, RELEASES, traits
 from gpu_advisor.rules.sglang.resolve import set_up, settings_of
-from gpu_advisor.rules.sglang.setup import SPLITS_FLAG
+from gpu_advisor.rules.sglang.setup import SPLITS_FLAG, drafting_flags
 
 _MOST_FRACTION = 0.93
 _MOST_GRAPH_REQUESTS = 256
@@ -62,8 +62,7 @@ class _Draft:
                 else {"dp-size": groups, "enable-dp-attention": True}
             )
         if drafted:
-            flags |= {"speculative-algorithm": "EAGLE", "speculative-num-steps": drafted}
-            flags |= {"speculative-eagle-topk": 1, "speculative-num-draft-tokens": drafted + 1}
+            flags |= drafting_flags(goal.model, cards[0].gpu, traits(version), drafted)
         flags |= self.flags
         if parallel.nodes > 1:
             head = f"{goal.deployment.head_address}:{_RENDEZVOUS_PORT}"

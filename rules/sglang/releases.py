@@ -70,6 +70,8 @@ class Traits(NamedTuple):
     gemma_splits_windows: bool = False
     tracking_slots: int = 0
     """State slots of a request beyond the radix cache's three."""
+    drafts_need_tracking: bool = False
+    """A Qwen hybrid that speculates beside the radix cache is refused without them."""
     fp8_sparse_cache: bool = False
     """The default on Blackwell."""
 
@@ -84,8 +86,8 @@ _CHANGES: dict[str, dict[str, object]] = {
     "0.5.3": {"reserve": "by-settings", "tiers": (_SMALL, Tier(35, 2048, 16, 80), Tier(60, 4096, 32, 160), *_LARGE)},
     "0.5.5": {"tiers": (_SMALL, Tier(35, 2048, 24, 80), Tier(60, 4096, 32, 160), *_LARGE), "fp8_sparse_cache": True},
     "0.5.8": {"evicts_windows": True},
-    "0.5.10": {"draft_reserve_mib": 4096, "prefill_graphs": True},
-    "0.5.14": {"draft_reserve_mib": 0, "tracking_slots": 2},
+    "0.5.10": {"draft_reserve_mib": 4096, "prefill_graphs": True, "drafts_need_tracking": True},
+    "0.5.14": {"draft_reserve_mib": 0, "tracking_slots": 2, "drafts_need_tracking": False},
     "0.5.20": {"tiers": (_SMALL, Tier(35, 4096, 48, 160), Tier(60, 4096, 32, 160), *_LARGE)},
     "1.0": {
         "tiers": (_SMALL, Tier(60, 4096, 128, 160), *_LARGE),

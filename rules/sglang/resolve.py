@@ -17,12 +17,11 @@ from gpu_advisor.rules.paged.shards import Census
 from gpu_advisor.rules.sglang import backends
 from gpu_advisor.rules.sglang.backends import KV_TYPES, LIMITS
 from gpu_advisor.rules.sglang.releases import CODE, NEEDS, RELEASES, Traits, traits
-from gpu_advisor.rules.sglang.setup import SglangSetup
+from gpu_advisor.rules.sglang.setup import RADIX_SLOTS, STRATEGY_FLAG, SglangSetup
 from gpu_advisor.rules.sglang.syntax import SYNTAX
 from gpu_advisor.rules.workload import MOST_DRAFTED, MOST_TOKENS
 
 _MOST_RUNNING, _MOST_RUNNING_WITH_DRAFTS = 2048, 48
-_RADIX_SLOTS = 3
 _PREFILL_GRAPHS = ((4, 32, 4), (48, 256, 16), (288, 512, 32), (576, 1024, 64), (1280, 4096, 256), (4608, 2**31, 512))
 """Runs of sizes: the first, the last and the step."""
 _UNSIZED = {
@@ -130,7 +129,7 @@ def set_up(model: Model, profile: Profile, settings: Settings) -> SglangSetup:
         state_dtype=DTYPES.get(state) or model.checkpoint.state_dtype or "f32",
         state_ratio=settings.number("mamba-full-memory-ratio", 0.9),
         state_slots=slots or (sequences if running and not radix else None),
-        slots_per_request=_RADIX_SLOTS + _tracking_slots(settings, release, parallel) if radix else 1,
+        slots_per_request=RADIX_SLOTS + _tracking_slots(settings, release, parallel) if radix else 1,
     )
 
 
@@ -155,7 +154,7 @@ def _kv_type(census: Census, settings: Settings, release: Traits, gpu: Gpu, dtyp
 
 
 def _most_context(model: Model, settings: Settings) -> int:
-    most, scaling = context.positions(model, settings.table("json-model-override-args"))
+    most, scaling = context.positions(model, settings)
     scaled = scaling and not scaling.original_context and scaling.kind != "llama3"
     return max(1, int(most * scaling.factor)) if scaling and scaled else most
 
@@ -195,7 +194,7 @@ def _window_ratio(census: Census, settings: Settings, release: Traits, backend: 
 
 
 def _tracking_slots(settings: Settings, release: Traits, parallel: Parallel) -> int:
-    strategy = settings.text("mamba-radix-cache-strategy") or settings.text("mamba-scheduler-strategy") or "auto"
+    strategy = settings.text("mamba-radix-cache-strategy") or settings.text(STRATEGY_FLAG) or "auto"
     if strategy == "no_buffer" or (strategy == "auto" and not release.tracking_slots):
         return 0
     single = strategy.endswith("lazy") or settings.switch("disable-overlap-schedule") or parallel.pipeline > 1
@@ -204,7 +203,7 @@ def _tracking_slots(settings: Settings, release: Traits, parallel: Parallel) -> 
 
 def _uncounted(settings: Settings, backend: str) -> Iterator[Word]:
     yield from settings.among(_UNSIZED, _HARMLESS)
-    yield from context.uncounted(settings, "json-model-override-args")
+    yield from context.uncounted(settings)
     if backend not in LIMITS:
         yield Word(f"what the back end {backend} accepts", settings.span("attention-backend"))
     if settings.enabled("SGLANG_ENABLE_POST_CAPTURE_KV_SIZING"):

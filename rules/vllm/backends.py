@@ -70,7 +70,7 @@ BACKENDS = (
     Backend("FLASH_ATTN", "heads", _HOPPER, _E4M3, 16, range(8, 513, 8), sinks=True),
     Backend("FLASH_ATTN", "heads", _BLACKWELL, _E4M3, 16, range(8, 513, 8), sinks=True),
     Backend("FLASH_ATTN", "heads", range(80, 130), _PLAIN, 16, range(8, 257, 8)),
-    Backend("FLASHINFER", "heads", _GEFORCE_50, _FP8, 16, _INFER_HEADS, sinks=True),
+    Backend("FLASHINFER", "heads", _GEFORCE_50, _FP8, 16, _INFER_HEADS, sinks=True, since="0.28"),
     Backend("FLASHINFER", "heads", range(80, 130), (*_FP8, "nvfp4"), 16, (128, 256)),
     Backend("FLASHINFER", "heads", range(80, 130), _FP8, 16, _INFER_HEADS),
     Backend("ROCM_ATTN", "heads", _AMD, _FP8, 16, _ROCM_HEADS, f32=True),

@@ -18,7 +18,7 @@ from gpu_advisor.rules.vllm import blocks, budget
 from gpu_advisor.rules.vllm.backends import KV_TYPES
 from gpu_advisor.rules.vllm.releases import RELEASES, traits
 from gpu_advisor.rules.vllm.resolve import graph_count, set_up, settings_of
-from gpu_advisor.rules.vllm.setup import SPLITS_KEY, VllmSetup
+from gpu_advisor.rules.vllm.setup import SPLITS_KEY, VllmSetup, drafting_flags
 from gpu_advisor.rules.workload import Load
 
 _MOST_UTILISATION = 0.95
@@ -57,9 +57,7 @@ class Draft:
             "decode-context-parallel-size": parallel.context > 1 and parallel.context,
         }
         if goal.load.speculative:
-            method = "mtp" if self.version.since("0.11") else "deepseek_mtp"
-            config = {"method": method, "num_speculative_tokens": goal.load.speculative}
-            flags["speculative-config"] = json.dumps(config, separators=(",", ":"))
+            flags |= drafting_flags(self.version, goal.load.speculative)
         flags |= self.flags
         if several:
             flags |= {"nnodes": parallel.nodes, "node-rank": 0, "master-addr": goal.deployment.head_address}
@@ -91,7 +89,7 @@ def step_tokens(setup: VllmSetup, block: int) -> int:
     # Shared experts take the tokens of every replica at once, and their workspace grows with that.
     share = setup.step_tokens * setup.parallel.tensor // setup.parallel.expert_ranks
     tokens = max(min(setup.step_tokens, _SMALL_STEP), share)
-    return max(tokens, setup.sequences * (1 + setup.drafted), round_up(block, 1024))
+    return max(tokens, setup.clip_tokens, setup.sequences * (1 + setup.drafted), round_up(block, 1024))
 
 
 def scheduling(setup: VllmSetup, block: int) -> dict[str, object]:

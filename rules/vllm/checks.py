@@ -78,9 +78,9 @@ def kv_pool_too_small(case: Case[VllmServer]) -> Iterator[Problem]:
     """vLLM refuses to start unless its pool holds one request of --max-model-len tokens.
 
     That defaults to the model's whole context. The pool is what remains after a profiled step, so near the limit only
-    a start will tell.
+    a start will tell. A layer with a window also needs room for a step's tokens, and from 0.26 for those of two steps.
 
-    Source: vLLM's v1/core/kv_cache_utils.py.
+    Source: vLLM's v1/core/kv_cache_utils.py and v1/kv_cache_interface.py.
     """
     server, setup = case.server, case.server.setup
     length = 1 if setup.fits_context else setup.context
@@ -93,7 +93,10 @@ def kv_pool_too_small(case: Case[VllmServer]) -> Iterator[Problem]:
     low, high = (pool.longest(2 * setup.context) for pool in (server.low, server.high))
     holds = f"{low:,}" if low == high else f"{low:,} to {high:,}"
     message = f"the pool holds a request of {holds} tokens, and --max-model-len is {setup.context:,}"
-    fix = f"{f'--max-model-len {low}' if low else 'smaller weights'}, an 8-bit --kv-cache-dtype, or more cards"
+    fix = f"--max-model-len {low}, " if low else "smaller weights, "
+    if any(kind.window for kind in server.pool.paging.attention) and setup.step_tokens > max(2048, setup.clip_tokens):
+        fix += "a lower --max-num-batched-tokens, "
+    fix += "an 8-bit --kv-cache-dtype, or more cards"
     span = setup.settings.span("max-model-len", *_BUDGET_KEYS)
     yield shortage(setup, message, fix, span, certain=not server.high.takes(length))
 
@@ -120,9 +123,10 @@ def too_many_sequences(case: Case[VllmServer]) -> Iterator[Problem]:
 def step_too_small(case: Case[VllmServer]) -> Iterator[Problem]:
     """--max-num-batched-tokens must cover a token of every sequence and, without chunked prefill, a whole context.
 
-    A hybrid model that caches prefixes cannot do without chunked prefill.
+    A hybrid model that caches prefixes cannot do without chunked prefill. From 0.20 a step must also hold a whole video
+    of Gemma 4's larger models, 2,496 tokens, or vLLM stops with `Chunked MM input disabled`.
 
-    Source: vLLM's config/scheduler.py.
+    Source: vLLM's config/scheduler.py and v1/core/encoder_cache_manager.py.
     """
     setup = case.server.setup
     span = setup.settings.span("max-num-batched-tokens", "enable-chunked-prefill", "max-num-seqs")
@@ -132,6 +136,10 @@ def step_too_small(case: Case[VllmServer]) -> Iterator[Problem]:
         chunking = [_CHUNKING] * (needed != setup.sequences)
         longer = setting("--max-num-batched-tokens", needed)
         yield refusal(message, f"--max-num-batched-tokens {needed}", span, *chunking, longer)
+    elif setup.step_tokens < (clip := setup.clip_tokens):
+        message = f"a step of {setup.step_tokens:,} tokens is less than one video or image, which takes {clip:,}"
+        fix = f"--max-num-batched-tokens {clip}, or --language-model-only"
+        yield shortage(setup, message, fix, span, setting("--max-num-batched-tokens", clip), certain=True)
     if _aligns(setup) and not setup.chunked:
         yield refusal("this model's prefix caching needs chunked prefill", "leave chunked prefill on", span, _CHUNKING)
 

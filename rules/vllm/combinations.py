@@ -4,7 +4,9 @@ import json
 from collections.abc import Iterator
 
 from gpu_advisor.rules.engine import Case, Checks, Problem
+from gpu_advisor.rules.paged import drafting
 from gpu_advisor.rules.paged.conflicts import Pair, conflicts, node_problems
+from gpu_advisor.rules.paged.problems import refusal, setting
 from gpu_advisor.rules.paged.settings import entry
 from gpu_advisor.rules.proposals import Remedy, dropped, flag, remedy, variable
 from gpu_advisor.rules.vllm.budget import VllmServer
@@ -17,8 +19,8 @@ _PAIRS = (
     Pair("enable-auto-tool-choice", "tool-call-parser", needed=True),
     Pair("enable-reasoning", "reasoning-parser", needed=True, before="0.9"),
     Pair("enable-log-outputs", "enable-log-requests", needed=True, since="0.11"),
-    Pair("enable-eplb", "enable-expert-parallel", needed=True, since="0.10.1"),
-    Pair("enable-elastic-ep", "enable-eplb", needed=True),
+    Pair("enable-eplb", "enable-expert-parallel", needed=True, since="0.10"),
+    Pair("enable-elastic-ep", "enable-eplb", needed=True, since="0.17"),
     Pair("enable-per-request-metrics", "disable-log-stats"),
     Pair("attention-backend", "attention-config.backend"),
     Pair("cudagraph-capture-sizes", "compilation-config.cudagraph_capture_sizes"),
@@ -27,11 +29,12 @@ _PAIRS = (
     Pair("spec-method", "speculative-config.method"),
     Pair("spec-model", "speculative-config.model"),
     Pair("spec-tokens", "speculative-config.num_speculative_tokens"),
-    Pair("data-parallel-hybrid-lb", "data-parallel-external-lb"),
+    Pair("data-parallel-hybrid-lb", "data-parallel-external-lb", since="0.11.1"),
     Pair("data-parallel-hybrid-lb", "data-parallel-rank"),
 )
 _COUNTED_METHODS = ("ngram", "draft_model")
 """No config gives these a number of tokens."""
+_MTP_IN_ANY_PIPELINE = ("nemotron_h", "glm4_moe_lite", "qwen4_exp")
 
 
 @check
@@ -51,9 +54,10 @@ def flag_conflict(case: Case[VllmServer]) -> Iterator[Problem]:
         span, remedies = case.launch.env["CUDA_VISIBLE_DEVICES"].span, (remedy(variable("CUDA_VISIBLE_DEVICES", None)),)
         yield Problem("error", message, "keep one", span, remedies=remedies)
     key = "long-prefill-token-threshold"
-    if settings.integer(key, 0, least=-1) > setup.context and not setup.fits_context:
+    checked = settings.version.since("0.27") or settings.integer("max-num-partial-prefills", 1) > 1
+    if checked and settings.integer(key, 0, least=-1) > setup.context and not setup.fits_context:
         message = f"--{key} is above the context of {setup.context:,}"
-        yield Problem("error", message, "remove it", settings.span(key), remedies=(remedy(flag(f"--{key}", None)),))
+        yield refusal(message, "remove it", settings.span(key), setting(f"--{key}", None))
 
 
 @check
@@ -85,15 +89,16 @@ def multi_node(case: Case[VllmServer]) -> Iterator[Problem]:
     yield from node_problems(settings, "master-addr")
     nodes, rank = settings.integer("nnodes", 1), settings.word("node-rank")
     if nodes > 1 and settings.text("distributed-executor-backend") == "ray":
-        remedies = (remedy(flag("--distributed-executor-backend", None), gives_up="Ray"),)
-        yield Problem("error", "--nnodes does not go with Ray", "keep one", settings.span("nnodes"), remedies=remedies)
+        without = setting("--distributed-executor-backend", None, "Ray")
+        yield refusal("--nnodes does not go with Ray", "keep one", settings.span("nnodes"), without)
     follower = nodes > 1 and replicas == 1 and rank and rank.known and rank.text != "0"
-    if rank and follower and not settings.switch("headless") and not settings.is_open:
-        message, remedies = "a node after the first must not start an API server", (remedy(flag("--headless", True)),)
-        yield Problem("error", message, "add --headless", rank.span, remedies=remedies)
+    headless = settings.switch("headless") or settings.text("api-server-count") == "0"
+    if rank and follower and not headless and not settings.is_open:
+        message = "a node after the first must not start an API server"
+        yield refusal(message, "add --headless", rank.span, setting("--headless", True))
     if (local := settings.integer("data-parallel-size-local", 0, least=0)) > replicas and not settings.is_open:
         message, key = f"{local} local replicas are more than the {replicas} in all", "data-parallel-size-local"
-        yield Problem("error", message, "lower it", settings.span(key), remedies=(remedy(flag(f"--{key}", replicas)),))
+        yield refusal(message, "lower it", settings.span(key), setting(f"--{key}", replicas))
 
 
 def _speculating(setup: VllmSetup, **keys: object) -> tuple[Remedy, ...]:
@@ -108,20 +113,19 @@ def draft_mismatch(case: Case[VllmServer]) -> Iterator[Problem]:
     """vLLM refuses a speculative config that does not suit its model.
 
     A draft model needs the target's vocabulary, and runs on one card or on all of the tensor group. Up to 0.33, more
-    tokens than a model has MTP blocks must be a multiple of their number.
+    tokens than a model has MTP blocks must be a multiple of their number. From 0.16 to 0.29 few MTP blocks go with a
+    pipeline, and vLLM stops with `Pipeline parallelism is not supported for this model`.
 
     Source: vLLM's config/speculative.py.
     """
     setup = case.server.setup
     settings, tensor = setup.settings, setup.parallel.tensor
     (method, name, tokens), table = speculation(settings), settings.table("speculative-config")
-    span, blocks = settings.span("speculative-config", "spec-tokens", "spec-method"), _draft_blocks(case)
+    span, blocks = settings.span(*drafting.KEYS), sum(layer.drafts for layer in case.model.layers)
     counted = "num_speculative_tokens" in table or settings.word("spec-tokens")
     if method in _COUNTED_METHODS and not counted:
-        fix, remedies = "add num_speculative_tokens", _speculating(setup, num_speculative_tokens=3)
-        yield Problem(
-            "error", f"the method {method} is not told how many tokens to draft", fix, span, remedies=remedies
-        )
+        message = f"the method {method} is not told how many tokens to draft"
+        yield refusal(message, "add num_speculative_tokens", span, *_speculating(setup, num_speculative_tokens=3))
     if (own := entry(table, "draft_tensor_parallel_size", int)) and own not in (1, tensor) and not settings.is_open:
         message = f"the draft's tensor parallelism is {own}, and can only be 1 or the model's {tensor}"
         remedies = _speculating(setup, draft_tensor_parallel_size=None)
@@ -130,11 +134,11 @@ def draft_mismatch(case: Case[VllmServer]) -> Iterator[Problem]:
         message, fewer = f"{tokens} tokens are no multiple of the model's {blocks} MTP blocks", tokens - tokens % blocks
         remedies = _speculating(setup, num_speculative_tokens=fewer)
         yield Problem("error", message, f"draft {fewer}", span, remedies=remedies)
-    draft = case.launch.companions.get("draft")
-    if method == "draft_model" and draft and draft.vocabulary != case.model.vocabulary:
+    staged = setup.parallel.pipeline > 1 and not setup.traits.mtp_in_pipeline
+    if staged and "mtp" in method and blocks and not (case.model.model_type or "").startswith(_MTP_IN_ANY_PIPELINE):
+        message = f"in vLLM {settings.version.name} this model's MTP block does not go with a pipeline"
+        yield refusal(message, "use 0.30 or later, or turn speculation off", span, drafting.turned_off(settings))
+    draft, mapped = case.launch.companions.get("draft"), table.get("use_heterogeneous_vocab")
+    if method == "draft_model" and draft and draft.vocabulary != case.model.vocabulary and not mapped:
         message = f"the draft's vocabulary has {draft.vocabulary:,} tokens, and the model's {case.model.vocabulary:,}"
         yield Problem("error", message, "draft with a model of the same vocabulary", span)
-
-
-def _draft_blocks(case: Case[VllmServer]) -> int:
-    return sum(layer.drafts for layer in case.model.layers)

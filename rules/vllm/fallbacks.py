@@ -94,6 +94,7 @@ def kv_scales_missing(case: Case[VllmServer]) -> Iterator[Problem]:
     Source: vLLM's model_executor/layers/quantization/kv_cache.py.
     """
     setup = case.server.setup
-    if any(kernel.kv_type.family == "e4m3" for kernel in setup.kernels.values()) and not case.model.checkpoint.kv_type:
+    scaled = case.model.checkpoint.kv_type or setup.settings.switch("calculate-kv-scales")
+    if not scaled and any(kernel.kv_type.family == "e4m3" for kernel in setup.kernels.values()):
         message = f"{case.model.name} declares no scales for an fp8 cache, so they are 1"
         yield Problem("note", message, "check its answers at long contexts", setup.settings.span("kv-cache-dtype"))

@@ -83,6 +83,12 @@ class Traits(NamedTuple):
     checkpoint_grid: int = 1
     checkpoints_on_any_card: bool = False
     yarn_multiplies: bool = True
+    whole_clips: bool = False
+    """A video or an image whose tokens attend both ways is not chunked."""
+    whole_clips_on_rocm: bool = False
+    step_holds_clip: bool = False
+    """The default step is raised to hold one."""
+    mtp_in_pipeline: bool = True
 
 
 _CHANGES: dict[str, dict[str, object]] = {
@@ -93,10 +99,18 @@ _CHANGES: dict[str, dict[str, object]] = {
     "0.13": {"keeps_expert_workspace": True},
     "0.14": {"asynchronous": True, "groups_chunks": True},
     "0.15": {"aligns_states": True},
+    "0.16": {"mtp_in_pipeline": False},
     "0.17": {"logit_bytes": 14.2, "retained_mib": (250, 0), "block_within_step": True},
     "0.18": {"group_ratio": 1.5, "largest_block": None},
-    "0.20": {"utilisation": 0.92, "counts_graphs": True, "state_block_per_sequence": True, "least_sm": 75},
+    "0.20": {
+        "utilisation": 0.92,
+        "counts_graphs": True,
+        "state_block_per_sequence": True,
+        "least_sm": 75,
+        "whole_clips": True,
+    },
     "0.21": {"logs_by_request": True},
+    "0.22": {"step_holds_clip": True},
     "0.26": {"windows_in_flight": True},
     "0.27": {"block_within_step": False},
     "0.28": {
@@ -106,7 +120,7 @@ _CHANGES: dict[str, dict[str, object]] = {
         "retained_mib": (200, 600),
     },
     "0.29": {"null_block": True},
-    "0.30": {"yarn_multiplies": False},
+    "0.30": {"yarn_multiplies": False, "whole_clips_on_rocm": True, "mtp_in_pipeline": True},
     "0.32": {"checkpoints_state": True},
     "0.33": {"checkpoint_grid": 64},
     "0.34": {"block": 64, "extensible": True, "checkpoints_on_any_card": True},

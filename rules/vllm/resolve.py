@@ -26,6 +26,8 @@ DEFAULT_MODEL = "Qwen/Qwen3-0.6B"
 RESERVE_FLAG = "scheduler-reserve-full-isl"
 _LONGEST_UNCHUNKED = 32768
 _FIRST_ENGINE_SWAP_GIB = 4
+_IMAGE_TOKENS, _FRAME_TOKENS, _FRAMES = 280, 78, 32
+"""Gemma 4's, in model_executor/models/gemma4_mm.py."""
 _UNSCALED_ROPE = ("su", "longrope", "llama3", "proportional", "default")
 _FLOAT_NAMES = ("auto", "float32", "float16", "bfloat16")
 _STATE_DTYPES: dict[str | None, Dtype] = {"nemotron_h": "f32"}
@@ -96,7 +98,9 @@ def set_up(model: Model, profile: Profile, settings: Settings, known: Sequence[B
     declined = 0 < card.gpu.sm < 80 or version.outside or settings.variable("VLLM_USE_V1") == "0"
     first_engine = release.has_first_engine and bool(declined)
     chunked = settings.switch("enable-chunked-prefill", not first_engine or length > _LONGEST_UNCHUNKED)
-    step_tokens, sequences = _batch(settings, release, card, length, chunked=chunked, first_engine=first_engine)
+    clip = _clip_tokens(model, settings, release, card)
+    least_step = max(0 if chunked else length, clip * release.step_holds_clip)
+    step_tokens, sequences = _batch(settings, release, card, length, least_step, first_engine=first_engine)
     graphs = _graphs(settings, release, card, min(step_tokens, 2 * sequences * (1 + drafted)))
 
     kv_type = _kv_type(model, settings, dtype)
@@ -150,6 +154,7 @@ def set_up(model: Model, profile: Profile, settings: Settings, known: Sequence[B
         counts_graphs=settings.enabled("VLLM_MEMORY_PROFILER_ESTIMATE_CUDAGRAPHS", release.counts_graphs),
         full_graphs=graphs.full,
         chunked=chunked,
+        clip_tokens=clip,
         reserves_prompt=not chunked or settings.switch(RESERVE_FLAG, settings.has(RESERVE_FLAG)),
         watermark=settings.number("watermark", 0, most=1),
         caches_prefixes=settings.switch(
@@ -201,8 +206,8 @@ def _parallel(census: Census, profile: Profile, settings: Settings, cards: int) 
 
 def _contexts(census: Census, settings: Settings, release: Traits) -> tuple[int, int]:
     """The longest that the config allows, and the default."""
-    model, rope = census.model, settings.table("rope-scaling")
-    most, scaling = context.positions(model, settings.table("hf-overrides") | ({"rope_scaling": rope} if rope else {}))
+    model = census.model
+    most, scaling = context.positions(model, settings)
     if settings.switch("disable-sliding-window"):
         most = min([most, *(shape.window for shape in census.shapes if shape.window and not shape.chunked)])
     if not scaling or (model.model_type or "").startswith("gemma3"):
@@ -216,7 +221,7 @@ def _contexts(census: Census, settings: Settings, release: Traits) -> tuple[int,
 
 
 def _batch(
-    settings: Settings, release: Traits, card: Device, length: int, *, chunked: bool, first_engine: bool
+    settings: Settings, release: Traits, card: Device, length: int, least_step: int, *, first_engine: bool
 ) -> tuple[int, int]:
     """The most tokens and sequences in one step."""
     size, exempt = buffers.runtime_total(card), card.gpu.sm == 121 or "A100" in card.gpu.name.upper()
@@ -225,7 +230,7 @@ def _batch(
         tokens, sequences = release.step_tokens_from_160_gib if size >= 160 * GIB else 8192, 1024
     scale = 2 if settings.text("performance-mode") == "throughput" else 1
     asked = settings.integer("max-num-seqs", 0, most=MOST_TOKENS)
-    tokens = min(max(tokens * scale, 0 if chunked else length), (asked or sequences * scale) * length)
+    tokens = min(max(tokens * scale, least_step), (asked or sequences * scale) * length)
     tokens = settings.integer("max-num-batched-tokens", tokens, most=MOST_TOKENS)
     return tokens, asked or min(sequences * scale, tokens)
 
@@ -302,9 +307,19 @@ def _sees(settings: Settings) -> bool:
     return not (settings.switch("language-model-only") or (limits.get("image") == 0 and not any(limits.values())))
 
 
+def _clip_tokens(model: Model, settings: Settings, release: Traits, card: Device) -> int:
+    whole = release.whole_clips if card.gpu.sm else release.whole_clips_on_rocm
+    if not (whole and model.vision and model.vision.both_ways and _sees(settings)):
+        return 0
+    video = settings.table("limit-mm-per-prompt").get("video")
+    options = video if isinstance(video, dict) else {"count": video}
+    frames = 0 if options.get("count") == 0 else min(entry(options, "num_frames", int) or _FRAMES, _FRAMES)
+    return max(_IMAGE_TOKENS, frames * _FRAME_TOKENS)
+
+
 def _uncounted(settings: Settings, known: Sequence[Backend]) -> Iterator[Word]:
     yield from settings.among(_UNSIZED, _HARMLESS)
-    yield from context.uncounted(settings, "hf-overrides")
+    yield from context.uncounted(settings)
     if (
         (name := _named_backend(settings))
         and not _backend(settings, known)

@@ -1,5 +1,6 @@
 """The settings that only vLLM has."""
 
+import json
 from collections.abc import Mapping
 from dataclasses import dataclass
 
@@ -8,10 +9,16 @@ from gpu_advisor.rules.model import Attention, DeltaNet, Dtype, Recurrent
 from gpu_advisor.rules.paged import kv_types
 from gpu_advisor.rules.paged.server import Setup, SplitKnob, StateStep
 from gpu_advisor.rules.paged.settings import entry
+from gpu_advisor.rules.versions import Version
 from gpu_advisor.rules.vllm.backends import Selection
 from gpu_advisor.rules.vllm.releases import Traits
 
 SPLITS_KEY = "flash_attn_max_num_splits_for_cuda_graph"
+
+
+def drafting_flags(version: Version, tokens: int) -> dict[str, object]:
+    config = {"method": "mtp" if version.since("0.11") else "deepseek_mtp", "num_speculative_tokens": tokens}
+    return {"speculative-config": json.dumps(config, separators=(",", ":"))}
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -31,6 +38,8 @@ class VllmSetup(Setup):
     counts_graphs: bool
     full_graphs: bool
     chunked: bool
+    clip_tokens: int
+    """Of the largest video or image that a step must hold whole."""
     reserves_prompt: bool
     """A request enters only if its whole prompt fits."""
     watermark: float
@@ -59,6 +68,9 @@ class VllmSetup(Setup):
             return None
         given = entry(self.settings.table("attention-config"), SPLITS_KEY, int)
         return SplitKnob(f"--attention-config.{SPLITS_KEY}", 32, given, self.settings.span("attention-config"))
+
+    def drafting_flags(self, tokens: int) -> dict[str, object]:
+        return drafting_flags(self.settings.version, tokens)
 
     def blob(self, mixer: Recurrent) -> BlobLayout | None:
         if not (self.leapquant_window and isinstance(mixer, DeltaNet)):

@@ -38,17 +38,15 @@ def obstacle(setup: VllmSetup) -> str | None:
 
 
 def _conflict(setup: VllmSetup) -> str | None:
+    """The fork also refuses AITER's and FlashInfer's kernels for DeltaNet, but no setting gets them on a gfx10x."""
     settings = setup.settings
-    if settings.has(SWITCH_FLAG) and (
-        key := next((k for k in _EXCLUDED if settings.text(k) not in (None, "off")), None)
-    ):
-        return f"it does not go with --{key}"
-    if settings.text("gdn-prefill-backend") == "flashinfer":
-        return "it does not go with FlashInfer's prefill"
+    excluded = [key for key in _EXCLUDED if settings.text(key) not in (None, "off")]
+    if excluded and settings.has(SWITCH_FLAG):
+        return f"it does not go with --{excluded[0]}"
     if setup.caches_prefixes and settings.variable("VLLM_USE_V2_MODEL_RUNNER") == "0":
         return "with prefix caching it needs the V2 model runner"
-    if not settings.enabled("VLLM_RDNA_ALL_HIP", default=True) or settings.enabled("VLLM_ROCM_USE_AITER"):
-        return "it needs the fork's HIP kernels, not Triton's or AITER's"
+    if not settings.enabled("VLLM_RDNA_ALL_HIP", default=True):
+        return "it needs the fork's HIP kernels, not Triton's"
     return None if setup.dtype == "f16" else "its kernels take float16 activations"
 
 

@@ -53,7 +53,7 @@ def _understood(given: Fields, outer: Fields, name: str) -> Model:
     if drafted := fields.optional("draft_vocab_size"):  # EAGLE-3 reads three of its target's layers, and its embedding
         embeddings, head = [], [weight("fc", 3 * width, width), weight("output", width, drafted)]
     sparse = any(layer.experts for layer in layers)
-    encoder = ENCODERS.get(outer.text("model_type"))
+    encoder, both_ways = ENCODERS.get(outer.text("model_type")), fields.get("use_bidirectional_attention") == "vision"
     return Model(
         name=name,
         architecture=WITH_EXPERTS.get(family.architecture, family.architecture) if sparse else family.architecture,
@@ -65,7 +65,7 @@ def _understood(given: Fields, outer: Fields, name: str) -> Model:
         layers=tuple(layers),
         embeddings=tuple(embeddings),
         head=(*described.tensors.final_norm(), *head),
-        vision=vision_of(outer, encoder, width) if encoder else None,
+        vision=vision_of(outer, encoder, width, both_ways=both_ways) if encoder else None,
         container="safetensors",
         weights="f16",
         weights_basis="computed",

@@ -8,7 +8,7 @@ _CONFORMER_MATRICES = 24
 """A sound encoder's layer, in squares of its width: two networks of 8, attention of 5 and a convolution of 3."""
 
 
-def vision_of(config: Fields, encoder: Encoder, model_width: int) -> Vision | None:
+def vision_of(config: Fields, encoder: Encoder, model_width: int, *, both_ways: bool) -> Vision | None:
     """In 16 bits."""
     fields, audio = config.section("vision_config"), config.section("audio_config")
     if not fields.values:
@@ -28,4 +28,12 @@ def vision_of(config: Fields, encoder: Encoder, model_width: int) -> Vision | No
         + audio.optional("num_hidden_layers") * _CONFORMER_MATRICES * audio.optional("hidden_size") ** 2
     )
     heads = fields.optional(("num_heads", "num_attention_heads", "vt_num_attention_heads"))
-    return Vision(layers=layers, width=width, heads=heads, feed_forward=inner, patches=patches, bytes=2 * parameters)
+    return Vision(
+        layers=layers,
+        width=width,
+        heads=heads,
+        feed_forward=inner,
+        patches=patches,
+        bytes=2 * parameters,
+        both_ways=both_ways,
+    )

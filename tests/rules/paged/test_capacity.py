@@ -9,6 +9,8 @@ from support.paged import check, errors, server
 LLAMA, HYBRID = "llama-3.1-8b", "qwen3.5-27b"
 INT8, SKIP = "--kv-cache-dtype int8_per_token_head", "--kv-cache-dtype-skip-layers"
 MTP = """--speculative-config '{"method":"mtp","num_speculative_tokens":%d}'"""
+TEXT = "--language-model-only"
+"""With videos, Gemma 4's step is longer than the planner was given."""
 
 # The model, the cards, the flags, the context, the pool in GiB; then the block, the blocks and the tokens by version.
 VECTORS = [
@@ -27,8 +29,8 @@ VECTORS = [
      (272, 6425, 1_741_753), (320, 5461, 1_739_451)),
     ("gemma-3-27b", "H100", "", 131072, 20, (16, 16384, 145_829), (64, 4096, 145_651)),
     ("qwen3.5-35b-a3b", "3090", "--kv-cache-dtype fp8", 131072, 5.98, (2096, 299, 567_978), None),
-    ("gemma-4-26b-a4b", "A100 80GB", "", 262144, 20, None, (64, 8192, 875_451)),
-    ("gemma-4-26b-a4b", "A100 80GB", INT8, 262144, 20, None, (64, 16131, 939_490)),
+    ("gemma-4-26b-a4b", "A100 80GB", TEXT, 262144, 20, None, (64, 8192, 875_451)),
+    ("gemma-4-26b-a4b", "A100 80GB", f"{INT8} {TEXT}", 262144, 20, None, (64, 16131, 939_490)),
     ("gemma-3-27b", "A100 80GB", f"{INT8} {SKIP} sliding_window", 131072, 20, None, (64, 7943, 345_422)),
     ("gemma-3-27b", "A100 80GB", "--disable-hybrid-kv-cache-manager", 8192, 20, None, (64, 660, 42_240)),
     ("llama-4-scout", "A100 80GB", "", 131072, 20, None, (64, 6826, 340_967)),

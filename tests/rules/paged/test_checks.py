@@ -67,7 +67,7 @@ def test_refusals(command, name, gpu, version, code):
     [
         (f"vllm serve m {SHORT} --gpu-memory-utilization 1", LLAMA, "RTX 3090", "0.34"),
         (f"vllm serve m --max-model-len 131072 {YARN}", "qwen3-8b", "H100", "0.29"),
-        ("VLLM_ALLOW_LONG_MAX_MODEL_LEN=1 vllm serve m --max-model-len 131072", "qwen3-8b", "H100", None),
+        (f"VLLM_ALLOW_LONG_MAX_MODEL_LEN=1 vllm serve m --max-model-len 131072 {YARN}", "qwen3-8b", "H100", None),
         (f"vllm serve m {SHORT}", "llama-3.2-1b", "V100", "0.19"),
         ("vllm serve m -tp 8 -pp 2 --nnodes 2 --master-addr a", "deepseek-v3", "8x H100", None),
         ("vllm serve m", LLAMA, "MI300X", None),

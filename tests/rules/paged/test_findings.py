@@ -237,3 +237,69 @@ def test_leapquant_in_the_old_spelling_is_respelt():
     assert "leapquant-ignored" in codes(on_v620(command))
     fix = run(api.fix, command, "qwen3.8-flash-next", "4x V620", weights=("awq",))
     assert "--replayssm-state-dtype leapquant" in after(fix)
+
+
+GEMMA, EAGLE = "gemma-4-26b-a4b", "--speculative-algorithm EAGLE"
+MTP = """--max-num-seqs 4 --speculative-config '{"method":"mtp","num_speculative_tokens":2}'"""
+OLD_S = "sglang serve --model-path m"
+SINKS, UNPADDED = "--attention-backend FLASHINFER", "--enable-torch-compile --disable-cuda-graph-padding"
+LONG = "--long-prefill-token-threshold 8192 --max-model-len 4096"
+
+
+@pytest.mark.parametrize(
+    ("command", "name", "gpu", "refusing", "taking", "code"),
+    [
+        (f"{V} --max-model-len 32768", GEMMA, "A100 80GB", "0.20", "0.22", "step-too-small"),
+        (f"{V} --max-model-len 32768 --max-num-batched-tokens 2048", GEMMA, "H100", "0.36", "0.19", "step-too-small"),
+        (f"{V} --max-model-len 32768 --max-num-batched-tokens 2048", GEMMA, "MI300X", "0.30", "0.29", "step-too-small"),
+        (f"{V} {SINKS}", "gpt-oss-20b", "RTX PRO 6000", "0.27", "0.28", "no-attention-kernel"),
+        (f"{V} -pp 2 {MTP}", HYBRID, "2x H100", "0.29", "0.30", "draft-mismatch"),
+        (f"{V} {LONG}", LLAMA, "H100", "0.27", "0.26", "flag-conflict"),
+        (f"{OLD_S} {EAGLE}", HYBRID, "H200", "0.5.13", "0.5.14", "flag-conflict"),
+        (f"{OLD_S} {UNPADDED}", LLAMA, "H100", "0.5.12", "0.5.11", "flag-conflict"),
+    ],
+)
+def test_what_only_some_releases_refuse(command, name, gpu, refusing, taking, code):
+    assert [errors(plan_of(command, name, gpu, version)) for version in (refusing, taking)] == [{code}, set()]
+    assert not errors(plan_of(after(run(api.fix, command, name, gpu, refusing)), name, gpu, refusing))
+
+
+@pytest.mark.parametrize(
+    "words",
+    [
+        "--language-model-only",
+        "--limit-mm-per-prompt.video 0",
+        "--limit-mm-per-prompt.video.num_frames 8",
+    ],
+)
+def test_a_step_need_not_hold_a_video_that_cannot_come(words):
+    assert not errors(plan_of(f"{V} --max-model-len 8192 --max-num-batched-tokens 2048 {words}", GEMMA, "H100"))
+
+
+@pytest.mark.parametrize(
+    ("engine", "name", "gpu", "version", "workload", "words"),
+    [
+        ("vllm", GEMMA, "A100 80GB", None, {}, "--max-num-batched-tokens 2496"),
+        ("sglang", HYBRID, "H200", "0.5.12", {"speculative": 2}, "--mamba-scheduler-strategy extra_buffer"),
+    ],
+)
+def test_a_recommendation_has_what_its_release_demands(engine, name, gpu, version, workload, words):
+    load, build = api.Workload(context=8192, **workload), api.Build(version=version)
+    plan = api.recommend(model(name), load, api.Machine(gpu), engine=engine, build=build)
+    assert (plan.verdict, words in " ".join(plan.launch.argv)) == ("ok", True)
+
+
+def test_a_lifted_limit_scales_no_positions():
+    yarn = """'{"rope_parameters":{"rope_type":"yarn","factor":4,"original_max_position_embeddings":32768}}'"""
+    lifted = f"VLLM_ALLOW_LONG_MAX_MODEL_LEN=1 {V} --max-model-len 65536"
+    sglang = f"SGLANG_ALLOW_OVERWRITE_LONGER_CONTEXT_LEN=1 {S} --context-length 65536"
+    found = [codes(plan_of(text, "qwen3-8b", "H100")) for text in (lifted, sglang, f"{lifted} --hf-overrides {yarn}")]
+    assert found == [{"context-over-limit"}, {"context-over-limit"}, set()]
+
+
+def test_a_node_with_no_api_servers_is_headless():
+    assert not errors(plan_of(f"{V} -tp 2 --nnodes 2 --master-addr a --node-rank 1 --api-server-count 0"))
+
+
+def test_leapquant_is_not_refused_for_kernels_that_the_card_never_gets():
+    assert not errors(on_v620(f"VLLM_ROCM_USE_AITER=1 {LEAPQUANT} --block-size 512 --gdn-prefill-backend flashinfer"))
