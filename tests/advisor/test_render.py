@@ -202,7 +202,8 @@ def test_the_network_reaches_it_only_when_asked(tmp_path):
 def test_the_drop_in_is_found_in_every_format(tmp_path, to):
     plan, home = plan_for("llama.cpp"), tmp_path / "my plan"
     launch = plan.launch.model_copy(update={"env": plan.launch.env | {"LD_PRELOAD": "libgpu-advisor.so"}})
-    api.write_plan(plan.model_copy(update={"launch": launch}), home)
+    plan = plan.model_copy(update={"launch": launch})
+    api.write_plan(plan.model_copy(update={"memory": api.validate_plan(plan).memory}), home)  # with its workspace
     with pytest.raises(api.AdvisorError, match="the drop-in is not at"):
         api.render(home / "plan.json", to)
     (home / "drop-in").mkdir()
