@@ -10,6 +10,7 @@ from gpu_advisor.rules.deployment import LOOPBACK
 from gpu_advisor.rules.engine import Case, Checks, Listener, Problem
 from gpu_advisor.rules.engines import engine_named
 from gpu_advisor.rules.launch import Enclosure, Span, Word
+from gpu_advisor.rules.memo import remembered
 from gpu_advisor.rules.proposals import flag, remedy, variable
 
 check: Checks[Any] = Checks()
@@ -25,6 +26,7 @@ def is_loopback(host: str) -> bool:
         return host.lower() == "localhost"
 
 
+@remembered
 def _listener(case: Case[Any]) -> Listener | None:
     return engine_named(case.launch.engine).listener(case.server)
 

@@ -18,6 +18,7 @@ from gpu_advisor.rules.llama_cpp import costs
 from gpu_advisor.rules.llama_cpp.attention import Call
 from gpu_advisor.rules.llama_cpp.server import Server
 from gpu_advisor.rules.llama_cpp.values import leading_integer
+from gpu_advisor.rules.memo import remembered
 from gpu_advisor.rules.model import Attention
 
 KV_TYPES = ("f16", "q8_0", "q8_0/q4_0", "q4_0")
@@ -66,11 +67,18 @@ def options_needed(server: Server) -> str:
 
 
 def _shape(server: Server, shape: Attention, k_type: str, v_type: str, share: float = 1) -> AttentionShape | None:
+    if shape.latent and server.traits.latent_values:
+        return None
+    return _shape_of(shape, k_type, v_type, share)
+
+
+@remembered
+def _shape_of(shape: Attention, k_type: str, v_type: str, share: float) -> AttentionShape | None:
     """A window is in llama.cpp's mask, and a sparse model's own kernel reads far less."""
     if shape.indexer or not share or (shape.key_size != shape.value_size and not shape.latent):
         return None
     v_type = k_type if shape.latent else v_type
-    if (k_type, v_type) not in map(halves, KV_TYPES) or (shape.latent and server.traits.latent_values):
+    if (k_type, v_type) not in map(halves, KV_TYPES):
         return None
     kv_heads = max(1, round(shape.kv_heads * share))
     try:

@@ -60,6 +60,7 @@ def speed(server: Server, load: Load) -> Speed:
     return Speed.around(decode_rate(server, load), _RANGE, load, first_token_s=first_token, workload_s=workload)
 
 
+@remembered
 def decode_rate(server: Server, load: Load) -> float:
     """Tokens a second, over all requests."""
     active = _active(server, load)
