@@ -1,4 +1,4 @@
-"""What every engine's checks say of a word that is misspelt, stray or unknown."""
+"""What every engine's checks say of a word that is misspelt, stray or unknown, and of a gain in speed."""
 
 import difflib
 from collections.abc import Iterable
@@ -30,3 +30,7 @@ def without(word: Word, name: str) -> Remedy:
 def not_known(word: Word) -> Problem:
     message = f"the value of {word.text} is not known here"
     return Problem("warning", message, "write the value itself, or give it a default", word.span, uncertain=True)
+
+
+def pace(ratio: float) -> str:
+    return f"{ratio - 1:.0%} faster" if ratio < 2 else f"{ratio:.1f}x as fast"

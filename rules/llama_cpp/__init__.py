@@ -8,10 +8,12 @@ from gpu_advisor.rules.llama_cpp import (
     candidates,
     degradations,
     ignored,
+    installation,
     knobs,
     memory,
     refusals,
     resolve,
+    speculation,
     speed,
     usage,
 )
@@ -39,7 +41,9 @@ LLAMA_CPP: Engine[Server] = Engine(
     attention=speed.describe_attention,
     cache_formats=lambda server: (server.k_type, server.v_type),
     prompt_chunk=lambda server: server.micro_batch,
-    checks=(usage.check, refusals.check, degradations.check, ignored.check, bench.check, acceleration.check),
+    checks=tuple(
+        part.check for part in (usage, refusals, installation, degradations, speculation, ignored, bench, acceleration)
+    ),
     advice=(advice.check, acceleration.advice),
     candidates=candidates.candidates,
     offloaded=candidates.offloaded,

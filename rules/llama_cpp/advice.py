@@ -17,6 +17,7 @@ from gpu_advisor.rules.llama_cpp.server import CELL_MULTIPLE, Server
 from gpu_advisor.rules.llama_cpp.speed import decode_kernel, decode_rate, describe_attention, speed
 from gpu_advisor.rules.llama_cpp.versions import architecture
 from gpu_advisor.rules.proposals import flag, remedy
+from gpu_advisor.rules.wording import pace
 
 check: Checks[Server] = Checks()
 
@@ -36,9 +37,8 @@ class Gain(NamedTuple):
         return self.after / self.before
 
     def __str__(self) -> str:
-        pace = f"{self.ratio - 1:.0%} faster" if self.ratio < 2 else f"{self.ratio:.1f}x as fast"
         digits = 0 if self.before >= 100 else 1
-        return f"{pace} ({self.after:,.{digits}f} tokens/s against {self.before:,.{digits}f}, computed)"
+        return f"{pace(self.ratio)} ({self.after:,.{digits}f} tokens/s against {self.before:,.{digits}f}, computed)"
 
 
 def _decoding(case: Case[Server], other: Server) -> Gain:
@@ -143,22 +143,18 @@ def small_micro_batch(case: Case[Server]) -> Iterator[Problem]:
     """
     server = case.server
     hosted = server.moves_tensors or None in server.places
-    for size in (size for size in (BATCH, 1024, _USUAL_MICRO_BATCH) if hosted or size == _USUAL_MICRO_BATCH):
-        if (
-            size > server.micro_batch_limit
-            and _tunable(server)
-            and _fits(larger := replace(server, micro_batch_limit=size))
-        ):
-            if (gain := _prompts(case, larger)).ratio > _CLEARLY_FASTER:
-                changes = {"-b": size} if server.settings.integer("batch-size", BATCH) < size else {}
-                changes["-ub"] = size
-                message = (
-                    f"a micro-batch of {size} fits too, and would read {case.load.prompt:,} tokens of prompt {gain}"
-                )
-                fix = "use " + " ".join(f"{name} {value}" for name, value in changes.items())
-                span = server.settings.span("ubatch-size", "batch-size")
-                yield Problem("note", message, fix, span, remedies=(remedy(*map(flag, changes, changes.values())),))
-            return
+    sizes = (BATCH, 1024, _USUAL_MICRO_BATCH) if hosted else (_USUAL_MICRO_BATCH,)
+    larger = (replace(server, micro_batch_limit=size) for size in sizes if size > server.micro_batch_limit)
+    if not _tunable(server) or not (largest := next(filter(_fits, larger), None)):
+        return
+    if (gain := _prompts(case, largest)).ratio > _CLEARLY_FASTER:
+        size = largest.micro_batch_limit
+        names = ["-b"] * (server.settings.integer("batch-size", BATCH) < size) + ["-ub"]
+        message = f"a micro-batch of {size} fits too, and would read {case.load.prompt:,} tokens of prompt {gain}"
+        fix, raised = " ".join(f"{name} {size}" for name in names), remedy(*(flag(name, size) for name in names))
+        yield Problem(
+            "note", message, f"use {fix}", server.settings.span("ubatch-size", "batch-size"), remedies=(raised,)
+        )
 
 
 @check
@@ -176,13 +172,9 @@ def slow_split_mode(case: Case[Server]) -> Iterator[Problem]:
     gains = {words: _decoding(case, other) for words, other in _other_splits(server) if _fits(other)}
     best = max(gains, key=lambda words: gains[words].ratio, default=None)
     if best and gains[best].ratio > _CLEARLY_FASTER:
-        message, span = (
-            f"{best} fits too, and would decode {gains[best]}",
-            server.settings.span("split-mode", "tensor-split"),
-        )
-        yield Problem(
-            "note", message, f"use {best}" + ", without -ts" * bool(server.settings.last("tensor-split")), span
-        )
+        fix = f"use {best}" + ", without -ts" * bool(server.settings.last("tensor-split"))
+        span = server.settings.span("split-mode", "tensor-split")
+        yield Problem("note", f"{best} fits too, and would decode {gains[best]}", fix, span)
 
 
 def _other_splits(server: Server) -> Iterator[tuple[str, Server]]:
@@ -250,7 +242,7 @@ def draft_block_unused(case: Case[Server]) -> Iterator[Problem]:
     Source: llama.cpp's common/speculative.cpp.
     """
     server, settings = case.server, case.server.settings
-    unused = case.model.can_draft and not settings.word("spec-type") and not settings.word("spec-draft-model")
+    unused = case.model.can_draft and not server.asks_for_drafts
     if not (unused and _tunable(server) and server.traits.surely("mtp")) or settings.program == COMPLETION:
         return
     types = server.draft_types if server.traits.mtp_own_types else (server.k_type, server.v_type)
@@ -292,6 +284,7 @@ def peer_copies_forced(case: Case[Server]) -> Iterator[Problem]:
     Source: llama.cpp's ggml/src/ggml-cuda/ggml-cuda.cu, and the measurements in github.com/qr0n/p100-llama-cpp.
     """
     server = case.server
-    if (word := case.launch.env.get("GGML_CUDA_P2P")) and len(server.used) > 1 and not server.devices[0].fabric:
+    over_bus = len(server.used) > 1 and server.backend != "vulkan" and not server.devices[0].fabric
+    if over_bus and (word := case.launch.env.get("GGML_CUDA_P2P")):
         message = "if these cards hang on different processor sockets, GGML_CUDA_P2P can slow prompts tenfold"
         yield Problem("note", message, "compare a long prompt with it unset", word.span)

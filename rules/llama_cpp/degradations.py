@@ -4,7 +4,6 @@ from collections.abc import Iterator
 from dataclasses import replace
 
 from gpu_advisor.kernels.sizes import MIB, show_bytes
-from gpu_advisor.rules import builds
 from gpu_advisor.rules.engine import Case, Checks, Problem
 from gpu_advisor.rules.llama_cpp import attention
 from gpu_advisor.rules.llama_cpp.flags import BENCH, SERVER, spelling
@@ -17,8 +16,6 @@ from gpu_advisor.rules.llama_cpp.versions import Traits, traits_before
 from gpu_advisor.rules.proposals import flag, remedy
 
 check: Checks[Server] = Checks()
-
-_DRAFT_VOCABULARY_GAP = 128
 
 
 @check
@@ -65,6 +62,10 @@ def kv_pool_too_small(case: Case[Server]) -> Iterator[Problem]:
         message = (
             f"each of the {server.slots} slots holds {server.slot_context:,} tokens, and a request needs {needed:,}"
         )
+        if server.slot_cap < needed:  # only a flag caps a slot below the trained length
+            span, raised = server.settings.span("kv-unified-per-slot"), remedy(flag("--kv-unified-per-slot", needed))
+            yield Problem("error", message, f"use --kv-unified-per-slot {needed}", span, remedies=(raised,))
+            return
         total, span = needed * (1 if server.shares_pool else server.slots), server.settings.span("ctx-size", "parallel")
         alone = remedy(flag("--ctx-size", needed), flag("--parallel", 1), gives_up="requests that run at once")
         fix = f"use {server.settings.context_flag} {total}"
@@ -121,48 +122,6 @@ def thin_margin(case: Case[Server]) -> Iterator[Problem]:
 
 
 @check
-def no_gpu_backend(case: Case[Server]) -> Iterator[Problem]:
-    """The installed llama-server has no back end for these cards. It ignores -ngl, and runs every layer on the CPU.
-
-    That is read from the ggml libraries beside it. `llama-server --list-devices` shows what it finds.
-
-    Source: `no usable GPU found` in llama.cpp's common/arg.cpp.
-    """
-    build, backend = case.launch.build, case.server.backend
-    installed = None if build.backend else build.installed
-    if installed and installed.backends is not None and backend not in installed.backends:
-        kind = " and ".join(installed.backends) or "the CPU"
-        message = f"{installed.path} is built for {kind} only, so it will use no card here"
-        fix = f"the figures are for a {backend} build: install one, or if you have one, give --engine-backend {backend}"
-        yield Problem("warning", message, fix)
-
-
-@check
-def engine_backend(case: Case[Server]) -> Iterator[Problem]:
-    """The kernels, the memory and the numbering of the cards differ between the CUDA, ROCm and Vulkan builds.
-
-    Without --engine-backend, the figures are for the installed build, or else for that of the largest card's maker.
-    Only Vulkan drives the cards of two makers at once.
-
-    Source: llama.cpp's docs/build.md.
-    """
-    build, server = case.launch.build, case.server
-    if build.backend:
-        return
-    native = builds.backends_for(case.profile)[0]
-    if build.installed and build.installed.backends is None:
-        message = f"the back end of {build.installed.path} cannot be told, so it is taken to be {native}"
-        yield Problem("note", message, "see `llama-server --list-devices`, and give --engine-backend if it is another")
-    elif build.installed and server.backend != native:
-        message = f"{build.installed.path} is a {server.backend} build, so the figures are for {server.backend}"
-        yield Problem("note", message, f"to compare it with a {native} build, give --engine-backend {native}")
-    reached = builds.reachable(case.profile, server.backend, {})
-    if left := [one.gpu.name for one in case.profile.devices if one not in reached and not one.gpu.integrated]:
-        message = f"a {server.backend} build cannot use the {' or the '.join(dict.fromkeys(left))}"
-        yield Problem("note", message, "a Vulkan build uses all cards: see --engine-backend vulkan")
-
-
-@check
 def context_cut_to_fit(case: Case[Server]) -> Iterator[Problem]:
     """With no -c, --fit shortens the context until the rest fits, and says so only at -lv 4.
 
@@ -214,52 +173,6 @@ def experts_on_host(case: Case[Server]) -> Iterator[Problem]:
         keys = ("n-cpu-moe", "cpu-moe", "override-tensor", "n-cpu-ffn")
         span, unsure = server.settings.span(*keys, "ctx-size"), server.settings.stands_in(*keys)
         yield Problem("warning", message, "use smaller weights or more cards, if decoding is too slow", span, unsure)
-
-
-@check
-def speculation_off(case: Case[Server]) -> Iterator[Problem]:
-    """The server will not draft.
-
-    Since June 2026 a draft model is not used until --spec-type says how. Drafting with a block inside the model's own
-    file came in May 2026.
-
-    Source: llama.cpp's common/speculative.cpp.
-    """
-    server, settings = case.server, case.server.settings
-    if settings.word("spec-type"):
-        return
-    if settings.last("spec-draft-model") and server.traits.draft_needs_type:
-        simple, span = remedy(flag("--spec-type", "draft-simple")), settings.span("spec-draft-model")
-        yield Problem(
-            "warning", "the draft model will not be used", "add --spec-type draft-simple", span, remedies=(simple,)
-        )
-    elif case.load.speculative and not settings.last("spec-draft-model"):
-        fix = "add --spec-type draft-mtp" if server.traits.mtp else "use b9222 or later, or a draft model"
-        own = remedy(flag("--spec-type", "draft-mtp"), flag("--spec-draft-n-max", case.load.speculative))
-        remedies = (own,) * (server.traits.mtp and case.model.can_draft)
-        yield Problem("warning", "the workload drafts tokens, and the launch does not", fix, remedies=remedies)
-
-
-@check
-def draft_incompatible(case: Case[Server]) -> Iterator[Problem]:
-    """A draft model must have the target's tokens. If it has not, it is loaded, and the server runs without drafting.
-
-    Source: common_speculative_are_compatible in llama.cpp's common/speculative.cpp.
-    """
-    server, settings = case.server, case.server.settings
-    simple = {item.value.text for item in settings.items("spec-type")} & {"draft-simple"} or not settings.word(
-        "spec-type"
-    )
-    if not (server.drafter and server.drafted and simple) or spelling("spec-draft-replace", case.version):
-        return  # while that flag lasted, drafts were translated
-    ours, theirs = case.model.vocabulary, server.drafter.model.vocabulary
-    if ours and theirs and abs(ours - theirs) > _DRAFT_VOCABULARY_GAP:
-        message = (
-            f"the draft model has {theirs:,} tokens and {case.model.name} has {ours:,}, so nothing will be drafted"
-        )
-        without = remedy(flag("--model-draft", None), flag("--spec-type", None), gives_up="the draft model")
-        span = settings.span("spec-draft-model")
-        yield Problem("warning", message, "use a draft model of the same family", span, remedies=(without,))
 
 
 @check

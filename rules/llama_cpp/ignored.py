@@ -119,7 +119,6 @@ def _chat(server: Server) -> Iterator[Idle]:
 
 
 def _drafts(server: Server) -> Iterator[Idle]:
-    settings = server.settings
-    if not any(settings.word(key) for key in ("spec-type", "spec-draft-model", "spec-draft-hf", "spec-default")):
+    if not server.asks_for_drafts:
         for key in _on(server, "spec-draft-n-max", "spec-draft-ngl", "spec-draft-type-k", "spec-draft-type-v"):
             yield Idle(key, "does nothing, as nothing drafts", fix="add --spec-type or a draft model, or leave it out")

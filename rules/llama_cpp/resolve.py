@@ -21,6 +21,7 @@ from gpu_advisor.rules.workload import MOST_DRAFTED, MOST_TOKENS, Load, Workload
 
 _KV_TYPES = ("f32", "f16", "bf16", "q8_0", "q4_0", "q4_1", "iq4_nl", "q5_0", "q5_1")
 BATCH = 2048
+SIMPLE_DRAFT = "draft-simple"
 _AUTOMATIC_SLOTS = 4
 _AUTOMATIC_LAYERS = -1
 _FIXED_CONTEXT = 4096
@@ -191,6 +192,11 @@ def _with_flash(server: Server) -> Server:
     return server if flash == server.flash else replace(server, flash=flash)
 
 
+def draft_type(draft: Model) -> str:
+    """What --spec-type has to say of it."""
+    return "draft-dflash" if draft.architecture == "dflash" else "draft-mtp" if draft.can_draft else SIMPLE_DRAFT
+
+
 def _with_speculation(server: Server, launch: Launch, reachable: Sequence[Device]) -> Server:
     settings, traits, model = server.settings, server.traits, launch.companions.get("draft")
     kinds = {item.value.text for item in settings.items("spec-type")} - {"none"}
@@ -220,7 +226,8 @@ def _with_speculation(server: Server, launch: Launch, reachable: Sequence[Device
         v_type=types[1],
         checked=0,
     )
-    if traits.draft_needs_type and not any(kind.startswith("draft-") for kind in kinds):
+    inferred = traits.infers_draft_type and not kinds and draft_type(model) != SIMPLE_DRAFT
+    if traits.draft_needs_type and not inferred and not any(kind.startswith("draft-") for kind in kinds):
         drafted = 0
     return replace(server, drafter=_with_flash(drafter), drafted=drafted, checked=max(server.checked, drafted))
 

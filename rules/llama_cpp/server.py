@@ -134,6 +134,10 @@ class Server:
         return sorted({one.place for group in self.groups for one in group.holders if one.place is not None})
 
     @property
+    def asks_for_drafts(self) -> bool:
+        return any(map(self.settings.word, ("spec-type", "spec-draft-model", "spec-draft-hf", "spec-default")))
+
+    @property
     def moves_tensors(self) -> bool:
         return bool(self.overrides or self.host_experts or self.host_feed_forward)
 

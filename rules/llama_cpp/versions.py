@@ -87,6 +87,8 @@ class Traits:
     mtp_own_types: bool = False
     drafted: int = 16
     draft_needs_type: bool = False
+    infers_draft_type: bool = False
+    """From a file that holds an MTP block or is DFlash's. A plain model still needs its type."""
 
     # The programs.
     bench_automatic: bool = False

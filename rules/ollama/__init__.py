@@ -3,7 +3,7 @@
 from gpu_advisor.rules.engine import Engine
 from gpu_advisor.rules.launch import Launch
 from gpu_advisor.rules.llama_cpp import LLAMA_CPP
-from gpu_advisor.rules.ollama import candidates, checks, knobs, resolve, settings, usage, versions
+from gpu_advisor.rules.ollama import candidates, checks, child, knobs, resolve, settings, usage, versions
 
 
 def _model_of(launch: Launch) -> str | None:
@@ -24,8 +24,8 @@ OLLAMA: Engine[resolve.Server] = Engine(
     attention=lambda server, load: LLAMA_CPP.attention(server.child, load),
     cache_formats=lambda server: (server.child.k_type, server.child.v_type),
     prompt_chunk=lambda server: server.child.micro_batch,
-    checks=(usage.check, checks.check, checks.of_child),
-    advice=(checks.advice_of_child,),
+    checks=(usage.check, checks.check, child.check),
+    advice=(child.advice,),
     kv_types=resolve.OWN_KV_TYPES,
     kv_costs=LLAMA_CPP.kv_costs,
     candidates=candidates.candidates,

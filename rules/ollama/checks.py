@@ -1,87 +1,18 @@
-"""What Ollama ignores or changes in silence, and what its llama-server then runs into."""
+"""What Ollama ignores or changes in silence."""
 
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 
 from gpu_advisor.kernels.sizes import show_bytes
-from gpu_advisor.rules.assessment import Finding
 from gpu_advisor.rules.engine import Case, Checks, Problem
-from gpu_advisor.rules.llama_cpp import LLAMA_CPP
-from gpu_advisor.rules.llama_cpp.server import Server as Child
+from gpu_advisor.rules.ollama.child import FIXES, LESS_MEMORY, with_context
 from gpu_advisor.rules.ollama.resolve import OWN_KV_TYPES, Server
-from gpu_advisor.rules.proposals import Remedy, parameter, remedy, variable
+from gpu_advisor.rules.proposals import parameter, remedy, variable
 
 check: Checks[Server] = Checks()
 
 _OWN_RUNNER_MARGIN = 0.12
 """Assumed: the share of a card by which the estimate of Ollama's own runners may exceed what llama-server takes."""
-_LESS_MEMORY = (
-    "lower OLLAMA_CONTEXT_LENGTH or OLLAMA_NUM_PARALLEL, set OLLAMA_KV_CACHE_TYPE=q8_0, or use smaller weights"
-)
-_FIXES = {
-    **dict.fromkeys(("out-of-memory", "thin-margin", "layers-on-host", "experts-on-host"), _LESS_MEMORY),
-    "kv-pool-too-small": "raise OLLAMA_CONTEXT_LENGTH, and the model's num_ctx if it has one",
-    "requests-queue": "raise OLLAMA_NUM_PARALLEL: each slot gets a whole context",
-    "kv-type-unsupported": f"set OLLAMA_KV_CACHE_TYPE to one of {', '.join(OWN_KV_TYPES)}",
-    "kv-type-needs-flash-attention": "set OLLAMA_FLASH_ATTENTION=1, or OLLAMA_KV_CACHE_TYPE=f16",
-    "no-attention-kernel": "set OLLAMA_KV_CACHE_TYPE=f16, and leave OLLAMA_FLASH_ATTENTION unset",
-    **dict.fromkeys(("slow-kv-type", "emulated-dp4a"), "set OLLAMA_KV_CACHE_TYPE=f16, where that fits"),
-    "flash-attention-off": "set OLLAMA_FLASH_ATTENTION=1",
-    "idle-vram": "raise the model's num_gpu, or leave it out",
-    "budget-rests-on-hip": "see with `ollama ps` how much of the model is on the card",
-    "repeated-flag": "leave it out: Ollama sets this itself",
-    "context-over-limit": "ask for no more than the model's trained length",
-}
-_OF_VARIABLES = ("variable-ignored", "number-cut-short", "switch-read-as-on", "cache-on-host")
-"""From 0.30 the child inherits LLAMA_ARG_ variables, and what is said of those holds as it is."""
-
-
-def _context(case: Case[Server], tokens: int, gives_up: str = "") -> Remedy:
-    own = "num_ctx" in case.launch.options
-    return remedy(parameter("num_ctx", tokens) if own else variable("OLLAMA_CONTEXT_LENGTH", tokens), gives_up=gives_up)
-
-
-def _remedies(finding: Finding, case: Case[Server]) -> tuple[Remedy, ...]:
-    flash, plain = variable("OLLAMA_FLASH_ATTENTION", 1), variable("OLLAMA_KV_CACHE_TYPE", "f16")
-    unquantised = remedy(plain, gives_up="the smaller cache")
-    match finding.code:
-        case "kv-pool-too-small":
-            return (_context(case, case.load.context),)
-        case "requests-queue":
-            return (remedy(variable("OLLAMA_NUM_PARALLEL", case.load.concurrency)),)
-        case "kv-type-needs-flash-attention" | "flash-attention-off":
-            return remedy(flash), unquantised
-        case "kv-type-unsupported":
-            nearest = (one.proposals[0].value for one in finding.remedies)
-            return *(remedy(variable("OLLAMA_KV_CACHE_TYPE", kind)) for kind in nearest), unquantised
-        case "no-attention-kernel":
-            return unquantised, remedy(plain, variable("OLLAMA_FLASH_ATTENTION", None), gives_up=unquantised.gives_up)
-        case "slow-kv-type" | "emulated-dp4a":
-            return (unquantised,)
-    return tuple(one for one in finding.remedies if all(step.target == "variable" for step in one.proposals))
-
-
-class _OfChild(Checks[Server]):
-    """llama.cpp's checks, with fixes that an Ollama user can make. Advice on flags that Ollama sets is left out."""
-
-    def __init__(self, groups: Sequence[Checks[Child]]) -> None:
-        super().__init__()
-        self._groups = groups
-
-    def run(self, case: Case[Server]) -> list[Finding]:
-        child = Case(case.model, case.profile, case.load, case.server.child, case.memory, case.server.launch)
-        findings = (
-            finding.model_copy(
-                update={"fix": _FIXES.get(finding.code, finding.fix), "remedies": _remedies(finding, case)}
-            )
-            for group in self._groups
-            for finding in group.run(child)
-            if finding.code in (*_FIXES, *_OF_VARIABLES) or finding.severity == "error" or finding.uncertain
-        )
-        return list(dict.fromkeys(findings))  # one variable sets both K and V
-
-
-of_child, advice_of_child = _OfChild(LLAMA_CPP.checks), _OfChild(LLAMA_CPP.advice)
 
 
 @check
@@ -108,7 +39,7 @@ def context_cut_to_model(case: Case[Server]) -> Iterator[Problem]:
     if (server.context_asked or 0) > trained:
         message = f"the context of {server.context_asked:,} is cut to the model's {trained:,}"
         span = server.settings.span("num_ctx", "OLLAMA_CONTEXT_LENGTH")
-        yield Problem("warning", message, f"ask for {trained}", span, remedies=(_context(case, trained),))
+        yield Problem("warning", message, f"ask for {trained}", span, remedies=(with_context(case, trained),))
 
 
 @check
@@ -148,7 +79,7 @@ def kv_type_ignored(case: Case[Server]) -> Iterator[Problem]:
     settings, child = case.server.settings, case.server.child
     asked = settings.text("OLLAMA_KV_CACHE_TYPE").lower()
     if case.server.behaviour.own_runner and asked and asked != child.k_type:
-        fix = "set OLLAMA_FLASH_ATTENTION=1" if asked in OWN_KV_TYPES else _FIXES["kv-type-unsupported"]
+        fix = "set OLLAMA_FLASH_ATTENTION=1" if asked in OWN_KV_TYPES else FIXES["kv-type-unsupported"]
         change = (
             variable("OLLAMA_FLASH_ATTENTION", 1) if asked in OWN_KV_TYPES else variable("OLLAMA_KV_CACHE_TYPE", "f16")
         )
@@ -158,13 +89,17 @@ def kv_type_ignored(case: Case[Server]) -> Iterator[Problem]:
 
 @check
 def split_gguf(case: Case[Server]) -> Iterator[Problem]:
-    """Ollama imports a model from one GGUF file, and has long refused one that is split into parts.
+    """Ollama joins a GGUF file's parts from 0.30 on, and only if FROM names their folder, so that it gets them all.
 
-    Source: Ollama's server/create.go.
+    Source: Ollama's server/create.go and parser/parser.go.
     """
-    if re.search(r"-of-(?!00001)[0-9]{5}\.gguf$", case.model.path or ""):
-        fix = "join them with llama-gguf-split --merge, or use llama.cpp"
-        yield Problem("warning", "Ollama may not import a GGUF file in several parts", fix, uncertain=True)
+    if not re.search(r"-of-(?!00001)[0-9]{5}\.gguf$", case.model.path or ""):
+        return
+    message, fix = f"Ollama {case.version.name} imports no GGUF file in several parts", "update Ollama"
+    if case.server.behaviour.joins_parts:
+        message = "Ollama imports a GGUF file's parts only from their folder"
+        fix = "name a folder that holds only them in FROM"
+    yield Problem("warning", message, f"{fix}, or join them with llama-gguf-split --merge", uncertain=True)
 
 
 @check
@@ -189,10 +124,8 @@ def no_runner_for_card(case: Case[Server]) -> Iterator[Problem]:
     server = case.server
     if server.child.backend == "vulkan" and not server.child.devices and not server.left_out:
         absent, on = server.behaviour.vulkan is None, remedy(variable("OLLAMA_VULKAN", 1))
-        message, fix = (
-            f"Ollama {case.version.name} will use no GPU here",
-            "update Ollama" if absent else "set OLLAMA_VULKAN=1",
-        )
+        message = f"Ollama {case.version.name} will use no GPU here"
+        fix = "update Ollama" if absent else "set OLLAMA_VULKAN=1"
         yield Problem("warning", message, fix, server.settings.span("OLLAMA_VULKAN"), remedies=(on,) * (not absent))
 
 
@@ -238,4 +171,4 @@ def thin_margin(case: Case[Server]) -> Iterator[Problem]:
     near = any(device.free_bytes < _OWN_RUNNER_MARGIN * device.available_bytes for device in case.memory.devices)
     if near and server.behaviour.own_runner and None not in server.child.places:
         message = f"so near the card's limit, Ollama {case.version.name} may leave some layers on the CPU"
-        yield Problem("warning", message, _LESS_MEMORY, uncertain=True)
+        yield Problem("warning", message, LESS_MEMORY, uncertain=True)

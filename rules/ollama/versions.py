@@ -40,6 +40,8 @@ class Behaviour:
     integrated: str | None = None
     """The integrated Radeons that it uses unasked. None for all."""
     own_runner: bool = True
+    joins_parts: bool = False
+    """Of a split GGUF file."""
     build: str = "b9452"
     """Of the llama-server that it starts, or that stands in for its own runner."""
 
@@ -61,7 +63,14 @@ _CHANGES: dict[str, dict[str, Any]] = {
         "one_slot": f"{_ONE_SLOT} {_HYBRIDS}",
     },
     "0.24": {"rocm": f"{_ROCM} gfx950 gfx1010 gfx1012 gfx1103 gfx1150"},
-    "0.30": {"own_runner": False, "flash": None, "vulkan": True, "rocm": f"{_ROCM} gfx950 gfx1150", "integrated": ""},
+    "0.30": {
+        "own_runner": False,
+        "flash": None,
+        "vulkan": True,
+        "rocm": f"{_ROCM} gfx950 gfx1150",
+        "integrated": "",
+        "joins_parts": True,
+    },
     "0.30.1": {"integrated": "gfx1151"},
     "0.30.9": {"build": "b9626"},
     "0.31": {"build": "b9840"},

@@ -13,6 +13,7 @@ from gpu_advisor.rules.paged.problems import LOAD_MARGIN
 from gpu_advisor.rules.paged.server import AnyServer, Setup
 from gpu_advisor.rules.paged.speed import speed
 from gpu_advisor.rules.proposals import Proposal, dropped, flag, remedy
+from gpu_advisor.rules.wording import pace
 
 check: Checks[AnyServer] = Checks()
 
@@ -34,8 +35,7 @@ class Gain(NamedTuple):
 
     def __str__(self) -> str:
         old, new = self.before.decode_tokens_per_s, self.after.decode_tokens_per_s
-        pace = f"{new / old - 1:.0%} faster" if new < 2 * old else f"{new / old:.1f}x as fast"
-        return f"{pace} ({new:,.0f} tokens a second for {old:,.0f})"
+        return f"{pace(new / old)} ({new:,.0f} tokens a second for {old:,.0f})"
 
 
 def gain(case: Case[AnyServer], *proposals: Proposal) -> Gain | None:

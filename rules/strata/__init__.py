@@ -1,7 +1,7 @@
 """Strata's strata-poly, which keeps the most used experts on the card and computes the others on the CPU."""
 
 from gpu_advisor.rules.engine import Engine
-from gpu_advisor.rules.strata import candidates, checks, knobs, resolve, settings, speed
+from gpu_advisor.rules.strata import candidates, checks, expert_cache, knobs, resolve, settings, speed, usage
 
 STRATA: Engine[resolve.Server] = Engine(
     name="strata",
@@ -15,7 +15,7 @@ STRATA: Engine[resolve.Server] = Engine(
     speed=speed.speed,
     attention=lambda *_: "Strata's own kernels, with a smaller cache leaving room for more experts",
     cache_formats=lambda server: server.formats,
-    checks=(checks.check,),
+    checks=(usage.check, checks.check, expert_cache.check),
     kv_types=("fp16", "int8k", "q8_0", "int8"),
     kv_costs={
         "int8k": "each cached key is rounded to 8 bits",

@@ -117,7 +117,8 @@ def resolve(model: Model, profile: Profile, launch: Launch) -> Server:
     drafts = model.can_draft and "--no-draft" not in settings
     drafted = min(max(1, settings.number("--window", 0) or 8) - 1, BLOCK_GUESSES) if drafts else 0
     layers = _loaded(model, drafts)
-    resident = 0 if "--kv-whole" in settings or "--batch" in settings else settings.number("--kv-resident", 0)
+    whole = "--kv-whole" in settings or settings.number("--batch", 0) > 0
+    resident = 0 if whole else settings.number("--kv-resident", 0)
     cells = min(context, resident) if resident > 0 else context
     tight = model.weights_bytes + 4 * GIB > profile.host.free_bytes
     reserve = settings.number("--vram-reserve-mib", 0) if "--vram-reserve-mib" in settings else None

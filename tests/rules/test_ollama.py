@@ -211,3 +211,11 @@ def test_a_modelfiles_parameters(tmp_path, line, code, fixed):
     if code:
         api.write_fix(api.fix(path, **options))
         assert path.read_text().split("\n", 1)[1].strip() == fixed
+
+
+@pytest.mark.parametrize(("version", "words"), [("0.24", "update Ollama"), ("0.30", "name a folder")])
+def test_a_file_in_parts(version, words):
+    model = api.read_model("llama-3.1-8b", ["Q4_K_M"]).model_copy(update={"path": "m-00001-of-00002.gguf"})
+    assert [words in one.fix for one in serve("", model, version=version).findings if one.code == "split-gguf"] == [
+        True
+    ]

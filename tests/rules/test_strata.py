@@ -181,3 +181,17 @@ def test_the_cache_is_whole_steps_of_what_can_be_given_back(tmp_path):
     machine = probed(tmp_path, "RTX 4080", release=Release(returns="on-release", granularity_bytes=256 * MIB))
     sizes = {cached(on(machine, f"--vram-reserve-mib {mib}")) for mib in (512, 600, 700, 768)}
     assert (len(sizes), max(sizes) - min(sizes)) == (2, 256 * MIB)
+
+
+def test_a_batch_of_none_leaves_the_resident_cells_alone():
+    sizes = (strata(f"--max-context 65536 --kv-resident 4096 {more}").memory for more in ("", "--batch 0", "--batch 1"))
+    alone, none, one = (memory.devices[0].kv_bytes for memory in sizes)
+    assert alone == none == one // 16
+
+
+def test_the_variable_beats_the_option_that_skips_experts():
+    plans = (
+        strata("--tail-skip 6", variables="STRATA_ROUTE_TAIL_SKIP=0"),
+        strata("", variables="STRATA_ROUTE_TAIL_SKIP=6"),
+    )
+    assert ["experts-approximated" in codes(plan) for plan in plans] == [False, True]

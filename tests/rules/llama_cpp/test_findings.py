@@ -71,6 +71,16 @@ MISTAKES = [  # the command, its options, the verdict, the code, the word at fau
         {"gpu": "H100"},
         *("degraded", "draft-incompatible", "qwen3-32b", "-c 4096"),
     ),
+    (
+        "llama-server -c 8192 -md qwen3.5-27b",
+        {"model": "qwen3.5-27b", "gpu": "H100", "version": "2026-07-11"},
+        *("degraded", "speculation-off", "qwen3.5-27b", "draft-mtp"),
+    ),
+    (
+        "llama-server -c 16384 --kv-unified-per-slot 4096",
+        {"context": 8192},
+        *("fails", "kv-pool-too-small", "4096", "per-slot 8192"),
+    ),
     ("llama-server -c 8192 -np 2", {"context": 8192}, "fails", "kv-pool-too-small", "8192", "-c 16384"),
     ("llama-completion -c 140000", {"gpu": "H100"}, "degraded", "context-over-limit", "140000", "-c 131072"),
     ("llama-server -ctv q8_0 -fa off", {}, "fails", "kv-type-needs-flash-attention", "off", "-fa on"),

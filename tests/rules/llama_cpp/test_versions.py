@@ -6,7 +6,7 @@ import pytest
 
 from gpu_advisor import api
 from gpu_advisor.kernels.sizes import MIB
-from support.advice import codes
+from support.advice import codes, validate_command
 from support.llama import validate
 
 MODEL = api.read_model("llama-3.1-8b", ["Q4_K_M"])
@@ -101,3 +101,9 @@ def test_a_recommendation_has_only_flags_that_its_build_surely_has(day):
         plan = api.recommend(model, api.Workload(context=context), machine, engine="llama.cpp", build=build)
         assert codes(plan) <= {"experts-on-host", "slow-kv-type"}
         assert plan.workload.context <= plan.memory.kv_tokens < context + 256
+
+
+@pytest.mark.parametrize(("version", "is_used"), [("2026-07-11", False), ("2026-08-16", True)])
+def test_later_builds_tell_an_mtp_draft_by_its_file(version, is_used):
+    plan = validate_command("llama-server -m m.gguf -c 8192 -md qwen3.5-27b", "qwen3.5-27b", "H100", version=version)
+    assert (plan.workload.speculative > 0, plan.verdict == "ok") == (is_used, is_used)
