@@ -28,24 +28,35 @@ DEVICE u32 key_of(float score) { return key_of_score(bits_from_float(score)); }
 
 struct Tally {
   u32 counts, low, high;  // the least and the greatest live key
+  u32 sizes;              // for `typical_size`
   u32 before;             // the counts of the runs before this warp's
 };
 
+// Somewhat over the geometric mean of each thread's peak, which a few huge scores hardly move. A word holds a count of
+// threads and the sum of their exponents, with room for every other thread. A zero says nothing of the scale.
+constexpr u32 ONE_SIZE = 1u << 20;
+DEVICE u32 as_sizes(float peak) { return LANE % 2 && peak > 0 ? ONE_SIZE + (bits_from_float(peak) >> 23) : 0; }
+DEVICE float typical_size(u32 sizes) { return fast_exp2(sizes % ONE_SIZE * fast_reciprocal(sizes / ONE_SIZE) - 126); }
+
 DEVICE Tally combined(const uint4* tallies, u32 count, u32 own, u32 before) {
   const uint4 one = tallies[LANE % count];
-  return {warp_sum(LANE < count ? one.x : 0), warp_min(one.y), warp_max(one.z), before + warp_sum(LANE < own ? one.x : 0)};
+  return {warp_sum(LANE < count ? one.x : 0), warp_min(one.y), warp_max(one.z), warp_sum(LANE < count ? one.w : 0),
+          before + warp_sum(LANE < own ? one.x : 0)};
 }
 
 DEVICE Tally tally_of(Room& room, const Entries& own, int round) {
-  float low = own.scores[0], high = low;
-  UNROLL for (int step = 1; step < EACH; step++) low = fminf(low, own.scores[step]), high = fmaxf(high, own.scores[step]);
+  float low = own.scores[0], high = low, peak = 0;
+  UNROLL for (int step = 0; step < EACH; step++) {
+    low = fminf(low, own.scores[step]), high = fmaxf(high, own.scores[step]);
+    if (step < 16) peak = fmaxf(high, -low);  // of more, it would lie too far out in the tail
+  }
   const u32 counts = __popc(own.taken) * ONE_TAKEN + __popc(own.live);
-  const uint4 warp = {warp_sum(counts), warp_min(own.live ? key_of(low) : ABOVE_ALL), warp_max(key_of(high)), 0};
+  const uint4 warp = {warp_sum(counts), warp_min(own.live ? key_of(low) : ABOVE_ALL), warp_max(key_of(high)), warp_sum(as_sizes(peak))};
   if (LANE == 0) room.warps[OWN_WARP] = warp;
   SYNC();
   const Tally part = combined(room.warps, WARPS, OWN_WARP, 0);
   if (PARTS == 1) return part;
-  if (THREAD < PARTS) room.tallied.send(THREAD, &room.parts[OWN_PART], uint4{part.counts, part.low, part.high, 0});
+  if (THREAD < PARTS) room.tallied.send(THREAD, &room.parts[OWN_PART], uint4{part.counts, part.low, part.high, part.sizes});
   room.tallied.await(sizeof room.parts, round);
   return combined(room.parts, PARTS, OWN_PART, part.before);
 }
@@ -88,20 +99,40 @@ DEVICE Cutoff find_cutoff(Room& room, u32 need) {
   return {bin, warp_sum(count), need - warp_max(fine < need ? fine : 0), warp_sum(LANE < OWN_PART ? count : 0)};
 }
 
+// Visits each entry's bin, which is at least BINS unless it is live. Where scores reach far beyond their typical size, most
+// would share one bin. The first round then spreads only those within that size, and the end bins get the rest.
+template <class Visit> DEVICE void each_bin(const Entries& own, Tally tally, int round, Visit visit) {
+  const Bins bins = bins_over(tally.low, tally.high, round);
+  const float size = typical_size(tally.sizes), low = score_of(tally.low), bottom = fmaxf(low, -size), top = fminf(bins.top, size);
+  if (round == 0 && top - bottom > 1e-30f && 16 * size < bins.top - low) {
+    const Bins inner = {0, 0, top, (BINS - 1) * fast_reciprocal(top - bottom)};
+    UNROLL for (int step = 0; step < EACH; step++) {
+      const float score = own.scores[step];
+      visit(step, bin_by_score(inner, score > top ? top : score < bottom ? bottom : score));  // a NaN stays one
+    }
+  } else if (bins.scale != 0) {
+    UNROLL for (int step = 0; step < EACH; step++) visit(step, bin_by_score(bins, own.scores[step]));
+  } else {
+    UNROLL for (int step = 0; step < EACH; step++) visit(step, bin_by_key(bins, key_of(own.scores[step])) | (has(own.live, step) ? 0 : BINS));
+  }
+}
+
 // Leaves only the cutoff's bin live.
 DEVICE Cutoff narrow_down(Room& room, Entries& own, Tally tally, u32 need, int round) {
-  const Bins bins = bins_over(tally.low, tally.high, round);
-  u32 at[EACH];
-  if (bins.scale != 0) UNROLL for (int step = 0; step < EACH; step++) at[step] = bin_by_score(bins, own.scores[step]);
-  else UNROLL for (int step = 0; step < EACH; step++) at[step] = bin_by_key(bins, key_of(own.scores[step])) | (has(own.live, step) ? 0 : BINS);
-  UNROLL for (u32 bin : at) atomicAdd(&room.histogram[min(bin, (u32)(BINS + LANE))], 1u);
+  constexpr int PACKED = EACH > 16 ? 2 : 1;  // bins to a register, or the widest would spill
+  u32 at[EACH / PACKED] = {};
+  each_bin(own, tally, round, [&](int step, u32 bin) {
+    bin = min(bin, (u32)(BINS + LANE));
+    atomicAdd(&room.histogram[bin], 1u), at[step / PACKED] |= bin << step % PACKED * 16;
+  });
   SYNC();
   if (PARTS > 1) share_histogram(room, round);
   const Cutoff cutoff = find_cutoff(room, need);
   own.live = 0;
   UNROLL for (int step = 0; step < EACH; step++) {
-    if (at[step] < cutoff.bin) own.taken |= 1u << step;
-    if (at[step] == cutoff.bin) own.live |= 1u << step;
+    const u32 bin = PACKED > 1 ? at[step / PACKED] >> step % PACKED * 16 & 0xffff : at[step];
+    if (bin < cutoff.bin) own.taken |= 1u << step;
+    if (bin == cutoff.bin) own.live |= 1u << step;
   }
   return cutoff;
 }

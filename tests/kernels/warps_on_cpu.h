@@ -63,6 +63,7 @@ static u32 __ballot_sync(u32, bool x) {
 #define float_from_bits(x) __builtin_bit_cast(float, (u32)(x))
 #define bits_from_float(x) __builtin_bit_cast(u32, x)
 static float fast_reciprocal(float x) { return 1 / x; }
+static float fast_exp2(float x) { return std::exp2(x); }
 static u32 atomicAdd(u32* to, u32 x) { return (*to += x) - x; }
 static void atomicOr(u32* to, u32 x) { *to |= x; }
 
