@@ -11,6 +11,7 @@
 #define atomicMin atomic_min
 #define atomicMax atomic_max
 #define __clz clz
+#define __popc popcount
 #endif
 
 #define BELOW_ALL 0u  // the key of padding

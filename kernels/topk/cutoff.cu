@@ -40,23 +40,12 @@ DEVICE u32 sum_before(LOCAL ScanRoom* room, u32 x, int threads, u32* total) {
 #endif
 }
 
-typedef struct {
-  GLOBAL const u32* words;
-  int count;
-  int paired;  // with ids; else scores alone
-} Row;
+// The kernel that follows says what a row is, and which thread holds which of a tile's keys. Those past its end are BELOW_ALL.
+typedef struct Row Row;
+DEVICE void load_keys(u32* keys, Row* row, int start);
 
-DEVICE u32 key_of(uint2 pair) { return (int)pair.y < 0 ? BELOW_ALL : key_of_score(pair.x); }
-
-DEVICE void load_keys(u32* keys, Row row, int start) {
-  EACH_STEP {
-    const int at = start + step * THREADS + THREAD, within = min(at, row.count - 1);  // no branch parts the loads
-    const u32 key = row.paired ? key_of(((GLOBAL const uint2*)row.words)[within]) : key_of_score(row.words[within]);
-    keys[step] = at < row.count ? key : BELOW_ALL;
-  }
-}
-DEVICE void reload_keys(u32* keys, Row row, int start) {
-  if (row.count > TILE) load_keys(keys, row, start);
+DEVICE void reload_keys(u32* keys, Row* row, int length, int start) {
+  if (length > TILE) load_keys(keys, row, start);
 }
 
 // Keys above `high` are taken, and so are the first `need` of those from `low` to `high`.
@@ -84,10 +73,10 @@ DEVICE void tally(LOCAL CutoffRoom* room, u32 live, u32 low, u32 high) {
   if (live) atomicAdd(&room->live, live), atomicMin(&room->low, low), atomicMax(&room->high, high);
 }
 
-DEVICE void tally_row(LOCAL CutoffRoom* room, u32* keys, Row row) {
+DEVICE void tally_row(LOCAL CutoffRoom* room, u32* keys, Row* row, int length) {
   u32 live = 0, low = ABOVE_ALL - 1, high = BELOW_ALL;
-  for (int start = 0; start < row.count; start += TILE) {
-    reload_keys(keys, row, start);
+  for (int start = 0; start < length; start += TILE) {
+    reload_keys(keys, row, length, start);
     EACH_STEP  // padding wraps round, out of the minimum's way
       live += min(keys[step], 1u), low = min(low, keys[step] - 1), high = max(high, keys[step]);
   }
@@ -113,14 +102,14 @@ DEVICE void find_bin(LOCAL CutoffRoom* room, u32 need) {
 }
 
 // Leaves only the cutoff's bin live: as a list if it is short, else as a tally. Gives the length of the list, or 0.
-DEVICE u32 narrow_down(LOCAL CutoffRoom* room, u32* keys, Row row, Cutoff cutoff, int round) {
+DEVICE u32 narrow_down(LOCAL CutoffRoom* room, u32* keys, Row* row, int length, Cutoff cutoff, int round) {
   const Bins bins = bins_over(cutoff.low, cutoff.high, round);
   u32 found[EACH];
   for (int bin = THREAD; bin < BINS; bin += THREADS) room->histogram[bin] = 0;
   SYNC();
   clear_tally(room);
-  for (int start = 0; start < row.count; start += TILE) {
-    reload_keys(keys, row, start), bins_of(found, bins, keys);
+  for (int start = 0; start < length; start += TILE) {
+    reload_keys(keys, row, length, start), bins_of(found, bins, keys);
     EACH_STEP
       if (is_live(cutoff, keys[step])) atomicAdd(&room->histogram[found[step]], 1u);
   }
@@ -128,8 +117,8 @@ DEVICE u32 narrow_down(LOCAL CutoffRoom* room, u32* keys, Row row, Cutoff cutoff
   find_bin(room, cutoff.need);
   const u32 bin = room->bin, count = room->histogram[bin];
   u32 live = 0, low = ABOVE_ALL, high = BELOW_ALL;
-  for (int start = 0; start < row.count; start += TILE) {
-    if (row.count > TILE) load_keys(keys, row, start), bins_of(found, bins, keys);
+  for (int start = 0; start < length; start += TILE) {
+    if (length > TILE) load_keys(keys, row, start), bins_of(found, bins, keys);
     EACH_STEP {
       if (found[step] != bin || !is_live(cutoff, keys[step])) continue;
       if (count <= FEW) room->few[atomicAdd(&room->live, 1u)] = keys[step];
@@ -149,20 +138,32 @@ DEVICE void rank_the_few(LOCAL CutoffRoom* room, int count, u32 need) {
   if (above + tied_before == need - 1) room->low = room->high = key, room->need = need - above;
 }
 
-// It leaves `keys` ready for `reload_keys`.
-DEVICE Cutoff find_cutoff(LOCAL CutoffRoom* room, u32* keys, Row row, int k) {
-  if (row.count <= TILE) load_keys(keys, row, 0);
+// A row of one tile must be in `keys` already.
+DEVICE Cutoff find_cutoff(LOCAL CutoffRoom* room, u32* keys, Row* row, int length, int k) {
   clear_tally(room);
   SYNC();
-  tally_row(room, keys, row);
+  tally_row(room, keys, row, length);
   Cutoff cutoff;
   for (int round = 0;; round++) {
     SYNC();
     cutoff.low = room->low, cutoff.high = room->high, cutoff.need = round ? room->need : k;
     if (room->live <= cutoff.need || cutoff.low == cutoff.high) break;
-    const u32 few = narrow_down(room, keys, row, cutoff, round), need = room->need;
+    const u32 few = narrow_down(room, keys, row, length, cutoff, round), need = room->need;
     SYNC();
     rank_the_few(room, few, need);
   }
   return cutoff;
+}
+
+// Writes the values of a tile's chosen keys, in the order of the threads, after those of the `passed` counts. Gives its own.
+DEVICE u32 write_chosen_of_tile(LOCAL ScanRoom* scan, Cutoff cutoff, const u32* keys, const u32* values, u32 passed, GLOBAL u32* to) {
+  u32 sum = 0, total;
+  EACH_STEP sum += counts_of(cutoff, keys[step]);
+  SYNC();
+  u32 before = passed + sum_before(scan, sum, THREADS, &total);
+  EACH_STEP {
+    if (is_chosen(cutoff, counts_of(cutoff, keys[step]), before)) to[place_after(cutoff, before)] = values[step];
+    before += counts_of(cutoff, keys[step]);
+  }
+  return total;
 }

@@ -1,5 +1,5 @@
 // The benchmark's baseline: the same merge in the five launches that FLARE gives it. All but the third have a work-group
-// for each tile of a row. The third has one for each row, and finds its cutoff as the portable kernel does.
+// for each tile of a row. The third has one for each row, and searches all of its valid scores.
 
 #define TILE_ENTRIES 512
 #define TILE_THREADS 128
@@ -63,28 +63,34 @@ KERNEL(TILE_THREADS) compact_valid(BUFFERS) {
   if (THREAD == 0 && GROUP_Y == GROUPS_Y - 1) lengths[GROUP_X] = start + valid;
 }
 
+struct Row {
+  GLOBAL const u32* scores;
+  int count;
+};
+
+DEVICE void load_keys(u32* keys, Row* row, int start) {
+  EACH_STEP {
+    const int at = start + step * THREADS + THREAD;
+    const u32 key = key_of_score(row->scores[min(at, row->count - 1)]);  // no branch parts the loads
+    keys[step] = at < row->count ? key : BELOW_ALL;
+  }
+}
+
 // Leaves the k highest keys in any order, or finishes a row that has no more.
 KERNEL(THREADS) find_best(BUFFERS) {
   SHARED CutoffRoom room;
   ENTER_ROW();
-  const Row row = {scores, lengths[GROUP_X], 0};
+  Row row = {scores, lengths[GROUP_X]};
   if (row.count <= k) {
     for (int at = THREAD; at < k; at += THREADS) out[at] = at < row.count ? ids[at] : -1;
     return;
   }
   u32 keys[EACH], passed = 0;
-  const Cutoff cutoff = find_cutoff(&room, keys, row, k);
+  if (row.count <= TILE) load_keys(keys, &row, 0);
+  const Cutoff cutoff = find_cutoff(&room, keys, &row, row.count, k);
   for (int start = 0; start < row.count; start += TILE) {
-    reload_keys(keys, row, start);
-    u32 sum = 0, total;
-    EACH_STEP sum += counts_of(cutoff, keys[step]);
-    SYNC();
-    u32 before = passed + sum_before(&room.scan, sum, THREADS, &total);
-    EACH_STEP {
-      if (is_chosen(cutoff, counts_of(cutoff, keys[step]), before)) best[place_after(cutoff, before)] = keys[step];
-      before += counts_of(cutoff, keys[step]);
-    }
-    passed += total;
+    reload_keys(keys, &row, row.count, start);
+    passed += write_chosen_of_tile(&room.scan, cutoff, keys, keys, passed, best);
   }
 }
 

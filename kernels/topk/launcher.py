@@ -5,7 +5,7 @@ import numpy as np
 from gpu_advisor.kernels.runtimes.base import Argument, Buffer, Grid, Runtime
 from gpu_advisor.kernels.sizes import ceil_div
 from gpu_advisor.kernels.topk.reference import Integers
-from gpu_advisor.kernels.topk.shape import KERNEL, TopKConfig, TopKShape, candidates, source
+from gpu_advisor.kernels.topk.shape import KERNEL, TopKConfig, TopKShape, baseline, baseline_source, source
 
 POISON = -777
 _TILE, _TILE_THREADS = 512, 128
@@ -29,13 +29,13 @@ class Merge:
 
     @classmethod
     def in_five_launches(cls, runtime: Runtime, shape: TopKShape) -> "Merge":
-        merge, config, tiles = cls(runtime, shape), candidates(shape, runtime.gpu)[-1], ceil_div(shape.width, _TILE)
+        merge, config, tiles = cls(runtime, shape), baseline(shape, runtime.gpu), ceil_div(shape.width, _TILE)
         merge._scratch = [
             runtime.allocate(4 * shape.rows * n) for n in (shape.width, shape.width, 1, tiles, shape.k, 1)
         ]
         for name in _FIVE:
             groups, threads = (1, config.threads) if name == "find_best" else (tiles, _TILE_THREADS)
-            kernel = runtime.kernel(source(config, "five_launches.cu"), name)
+            kernel = runtime.kernel(baseline_source(config), name)
             merge._launches.append((kernel, (shape.rows, groups, 1), threads))
         return merge
 

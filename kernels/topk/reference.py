@@ -29,6 +29,7 @@ SCORES: dict[str, Callable[[np.random.Generator, int], NDArray[np.generic]]] = {
     "rising": lambda random, size: np.sort(random.exponential(size=size)),
     "outlier": lambda random, size: np.where(random.random(size) < 0.002, 1e9, random.standard_normal(size)),
     "heavy": lambda random, size: random.standard_cauchy(size),
+    "skewed": lambda random, size: random.choice([-1, 1]) * random.lognormal(random.uniform(-80, 60), 3, size),
     "nested": _nested,
     "bits": lambda random, size: random.integers(0, 2**32, size, np.uint32).view(np.float32),
     "extreme": lambda random, size: random.choice(_EXTREMES, size, p=random.dirichlet([0.3] * len(_EXTREMES))),

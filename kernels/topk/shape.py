@@ -1,6 +1,6 @@
 """The problem that the top-k kernel is specialised for, how a card shares out a row, and the source."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Literal
 
 from gpu_advisor.kernels.errors import AdvisorError
@@ -14,6 +14,8 @@ MOST_WIDTH, MOST_K, MOST_ROWS = 131072, 8192, 2**20
 _MOST_PARTS = 8
 _LEAST_SHARE, _MOST_SHARE = 1024, 16384
 """Entries in the registers of one work-group."""
+_TILE = 4096
+"""A longer row is sifted. It holds the sample of the widest, and what sifting leaves for a k of 2,048."""
 
 
 @dataclass(frozen=True)
@@ -35,7 +37,7 @@ class TopKShape:
 
 @dataclass(frozen=True)
 class TopKConfig:
-    variant: Literal["registers", "portable"]
+    variant: Literal["registers", "portable", "sifted"]
     threads: int
     each: int
     """Entries that a thread holds at once."""
@@ -54,7 +56,7 @@ class TopKConfig:
 
 
 def candidates(shape: TopKShape, gpu: Gpu) -> list[TopKConfig]:
-    """Each that the card may run at this width, from the most parts down, and the portable one last."""
+    """Each that the card may run at this width, from the most parts down, and a portable one last."""
     room, configs = power_of_two_above(shape.width), []
     if gpu.backend != "opencl":
         parts = min(_MOST_PARTS, ceil_div(room, _LEAST_SHARE)) if gpu.sm >= 90 else 1
@@ -62,9 +64,19 @@ def candidates(shape: TopKShape, gpu: Gpu) -> list[TopKConfig]:
             threads = 256 if share <= 4096 else 512  # every warp repeats the search of the histogram
             configs.append(TopKConfig("registers", threads, ceil_div(share, threads), parts))
             parts //= 2
-    # Other makers' OpenCL may take no more than 256 threads.
-    threads = 1024 if (gpu.backend != "opencl" or gpu.sm) and room > 4096 else 256
-    return [*configs, TopKConfig("portable", threads, min(16, ceil_div(room, threads)))]
+    portable = _in_tiles(min(room, _TILE), gpu)
+    return [*configs, portable if room <= _TILE else replace(portable, variant="sifted")]
+
+
+def baseline(shape: TopKShape, gpu: Gpu) -> TopKConfig:
+    """Of the third of the five launches. It searches a whole row, so its tile is as large as can be."""
+    return _in_tiles(power_of_two_above(shape.width), gpu)
+
+
+def _in_tiles(tile: int, gpu: Gpu) -> TopKConfig:
+    """Other makers' OpenCL may take no more than 256 threads."""
+    threads = 1024 if (gpu.backend != "opencl" or gpu.sm) and tile >= _TILE else 256
+    return TopKConfig("portable", threads, min(16, ceil_div(tile, threads)))
 
 
 def chosen(shape: TopKShape, gpu: Gpu) -> TopKConfig:
@@ -77,8 +89,17 @@ def chosen(shape: TopKShape, gpu: Gpu) -> TopKConfig:
     return next(fitting, held[-1] if held else portable)
 
 
-def source(config: TopKConfig, portable_kernels: str = "portable.cu") -> str:
-    held = config.variant == "registers"
-    files = ("cluster.h", "registers.cu") if held else ("cutoff.cu", portable_kernels)
-    defines = {"THREADS": config.threads, "EACH": config.each, "PARTS": config.parts, "BIN_BITS": 9 if held else 11}
+def source(config: TopKConfig) -> str:
+    if config.variant == "registers":
+        return _assemble(config, 9, "cluster.h", "registers.cu")
+    return _assemble(config, 10, "cutoff.cu", "portable.cu")
+
+
+def baseline_source(config: TopKConfig) -> str:
+    return _assemble(config, 11, "cutoff.cu", "five_launches.cu")
+
+
+def _assemble(config: TopKConfig, bin_bits: int, *files: str) -> str:
+    launch = {"THREADS": config.threads, "EACH": config.each, "PARTS": config.parts}
+    defines = launch | {"BIN_BITS": bin_bits, "MOST_WIDTH": MOST_WIDTH, "SIFTED": int(config.variant == "sifted")}
     return assemble(*(f"kernels/topk/{file}" for file in ("warp.h", "common.cu", *files)), defines=defines)

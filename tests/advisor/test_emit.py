@@ -57,7 +57,7 @@ def test_the_topk_folder_builds_and_its_self_test_can_fail(tmp_path):
 
 @pytest.mark.gpu
 @pytest.mark.parametrize(("backend", "compiler"), [("cuda", "nvcc"), ("hip", "hipcc"), ("opencl", "c++")])
-@pytest.mark.parametrize("shape", ["1,16k,2k", "256,3000,512"])
+@pytest.mark.parametrize("shape", ["1,16k,2k", "256,3000,512", "256,100000,2k"])
 def test_a_topk_folder_passes_on_its_card(tmp_path, backend, compiler, shape):
     open_runtime(backend), program(compiler)
     cli("kernels", "emit", "--family", "topk", "--backend", backend, "--shape", shape, "--out", tmp_path)

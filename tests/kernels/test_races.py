@@ -57,7 +57,7 @@ exact = LeapQuant(runtime, shape, Pool(states, STATE_BYTES, 2))
 exact.exact_step(0, others, integers(runtime, [0, 0, 0, 1, 2, 1]), given)
 assert exact.result(given)[1:].any()
 """
-# The wider row has two tiles. Between them the kinds of score take every way through the search.
+# The wider row is sifted. Between them the kinds of score take every way through the search.
 TOPK = """
 import numpy as np
 from gpu_advisor.kernels.topk import check, reference

@@ -16,17 +16,28 @@ from hypothesis import strategies as st
 from gpu_advisor.kernels.errors import AdvisorError
 from gpu_advisor.kernels.topk import check, launcher, reference
 from gpu_advisor.kernels.topk.launcher import POISON, Merge
-from gpu_advisor.kernels.topk.shape import KERNEL, MOST_K, MOST_WIDTH, TopKShape, candidates, chosen, source
+from gpu_advisor.kernels.topk.shape import (
+    KERNEL,
+    MOST_K,
+    MOST_WIDTH,
+    TopKConfig,
+    TopKShape,
+    baseline_source,
+    candidates,
+    chosen,
+    source,
+)
 from support import CUDA_TARGETS, HIP_TARGETS, compiler, open_runtime, program, target
 
 BACKENDS = ["cuda", "hip", "opencl"]
+SMALL, SMALL_SIFTED = TopKConfig("portable", 256, 2), TopKConfig("sifted", 256, 2)
 
 
 @pytest.fixture
 def small_tiles(monkeypatch):
-    """PoCL, with the one configuration that it compiles quickly. Any row longer than 512 is then of several tiles."""
-    for module in (check, launcher):
-        monkeypatch.setattr(module, "candidates", lambda _, gpu: candidates(TopKShape(1, 512), gpu))
+    """PoCL, with the configurations that it compiles quickly. Any row longer than 512 is then of several tiles."""
+    monkeypatch.setattr(check, "candidates", lambda *_: [SMALL, SMALL_SIFTED])
+    monkeypatch.setattr(launcher, "baseline", lambda *_: SMALL)
     return open_runtime("opencl", cpu=True)
 
 
@@ -50,13 +61,34 @@ def test_the_reference_takes_what_fewer_than_k_beat(entries):
 @pytest.mark.parametrize("shape", [TopKShape(7, 512, 1), TopKShape(7, 300, MOST_K), TopKShape(7, 9001)], ids=str)
 def test_the_portable_kernel_and_the_baseline_agree_with_it(small_tiles, shape):
     found = check.differences(small_tiles, shape, check.hard_inputs(shape))
-    assert found == {"portable, 1 x 256 threads": 0, "five launches": 0}
+    assert found == {"portable, 1 x 256 threads": 0, "sifted, 1 x 256 threads": 0, "five launches": 0}
 
 
 def test_the_counts_of_the_widest_row_do_not_overflow(small_tiles):
     shape, random = TopKShape(1, MOST_WIDTH, MOST_K), np.random.default_rng(0)
     inputs = [reference.random_pairs(random, shape, shape.width, scores) for scores in ("normal", "equal", "nested")]
     assert not any(check.differences(small_tiles, shape, inputs).values())
+
+
+@pytest.mark.parametrize("width", [65536, 65537, 100001])
+def test_the_shortlist_keeps_positions_beyond_16_bits(small_tiles, width):
+    shape = TopKShape(1, width, 500)
+    inputs = [reference.random_pairs(np.random.default_rng(0), shape, width, kind) for kind in ("tied", "rising")]
+    assert not any(check.differences(small_tiles, shape, inputs).values())
+
+
+def misleading_rows():
+    """The entries that the sample reads are the best, the worst, padding, or the only valid ones."""
+    shape, index = TopKShape(4, 16384), np.arange(512, dtype=np.uint32)
+    sampled = 32 * index + (index * np.uint32(0x9E3779B9) >> 27)
+    pairs = reference.random_pairs(np.random.default_rng(0), shape, shape.width)
+    pairs[:2, sampled, 0] = (pairs[:2, sampled, 0].view(np.float32) + np.float32([[9], [-9]])).view(np.int32)
+    pairs[2, sampled, 1] = pairs[3, np.setdiff1d(np.arange(shape.width), sampled), 1] = -1
+    return shape, [pairs]
+
+
+def test_a_misleading_sample_changes_no_id(small_tiles):
+    assert not any(check.differences(small_tiles, *misleading_rows()).values())
 
 
 def test_a_check_sees_a_launch_that_does_nothing(monkeypatch):
@@ -66,7 +98,7 @@ def test_a_check_sees_a_launch_that_does_nothing(monkeypatch):
     assert set(found.values()) == {7 * 8 * len(reference.SCORES)}
 
 
-@pytest.mark.parametrize(("parts", "each"), [(2, 2), (1, 4)])
+@pytest.mark.parametrize(("parts", "each"), [(2, 2), (1, 32)])
 def test_the_register_kernel_agrees_with_it_on_simulated_warps(tmp_path, parts, each):
     texts = [(files("gpu_advisor.kernels.topk") / name).read_text() for name in ("warp.h", "common.cu", "registers.cu")]
     text = "\n".join(texts).replace("SHARED Room room;", "Room& room = *(Room*)memories[OWN_PART];")
@@ -78,8 +110,9 @@ def test_the_register_kernel_agrees_with_it_on_simulated_warps(tmp_path, parts, 
     )
     launch = ctypes.CDLL(tmp_path / "kernel.so").launch
     launch.restype, random = ctypes.c_bool, np.random.default_rng(0)
-    cases = [(1000, scores) for scores in reference.SCORES] + [(valid, "tied") for valid in (0, 299, 300, 301)]
-    shape = TopKShape(len(cases), 1001, 300)
+    width = 250 * parts * each + 1
+    cases = [(width - 1, scores) for scores in reference.SCORES] + [(valid, "tied") for valid in (0, 299, 300, 301)]
+    shape = TopKShape(len(cases), width, 300)
     pairs = np.concatenate([reference.random_pairs(random, TopKShape(1, shape.width), *case) for case in cases])
     out = np.full((shape.rows, shape.k), POISON, np.int32)
     assert launch(pairs.ctypes, out.ctypes, shape.rows, shape.width, shape.k)
@@ -105,9 +138,8 @@ def test_a_shape_out_of_range_is_refused(sizes):
 @pytest.mark.parametrize("targets", [CUDA_TARGETS, HIP_TARGETS], ids=["cuda", "hip"])
 def test_it_compiles_for_every_target(targets):
     """The portable kernel and the baseline have nothing of their own for a target."""
-    portable = candidates(TopKShape(1, 512), target(targets[0]))[-1]
     jobs = [(arch, source(chosen(TopKShape(1, 2048), target(arch))), KERNEL) for arch in targets]
-    jobs += [(targets[0], source(portable), KERNEL), (targets[-1], source(portable, "five_launches.cu"), "find_best")]
+    jobs += [(targets[0], source(SMALL_SIFTED), KERNEL), (targets[-1], baseline_source(SMALL), "find_best")]
     with ThreadPoolExecutor(os.cpu_count()) as pool:
         binaries = [(name, pool.submit(compiler(arch), text)) for arch, text, name in jobs]
     assert all(name.encode() in binary.result() for name, binary in binaries)
@@ -139,10 +171,16 @@ def test_random_cases_on_a_card(backend, width, count):
 @pytest.mark.gpu
 @pytest.mark.parametrize("backend", BACKENDS)
 @pytest.mark.parametrize(
-    "shape", [TopKShape(7, *x) for x in ((1, 1), (700, 512), (4096, 1024), (16384, MOST_K))], ids=str
+    "shape", [TopKShape(7, *x) for x in ((1, 1), (700, 512), (4096, 1024), (16384, MOST_K), (70001, 3))], ids=str
 )
 def test_hard_inputs_on_a_card(backend, shape):
     assert not any(check.differences(open_runtime(backend), shape, check.hard_inputs(shape)).values())
+
+
+@pytest.mark.gpu
+@pytest.mark.parametrize("backend", BACKENDS)
+def test_a_misleading_sample_on_a_card(backend):
+    assert not any(check.differences(open_runtime(backend), *misleading_rows()).values())
 
 
 @pytest.mark.gpu
