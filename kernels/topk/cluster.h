@@ -15,7 +15,8 @@ struct Arrival {
   u64 barrier;
 
   DEVICE void open() {
-    asm volatile("mbarrier.init.shared.b64 [%0],1; fence.mbarrier_init.release.cluster;" ::"r"(shared_address(this)) : "memory");
+    make_barrier(shared_address(this), 1);
+    asm volatile("fence.mbarrier_init.release.cluster;" ::: "memory");
   }
   DEVICE void send(int part, u32* to, u32 x) {
     asm volatile("st.async.shared::cluster.mbarrier::complete_tx::bytes.u32 [%0],%1,[%2];"
@@ -32,8 +33,7 @@ struct Arrival {
   // All threads call it. `turn` counts its earlier uses.
   DEVICE void await(u32 bytes, int turn) {
     if (THREAD == 0) asm volatile("mbarrier.arrive.expect_tx.shared.b64 _,[%0],%1;" ::"r"(shared_address(this)), "r"(bytes) : "memory");
-    asm volatile("{.reg .pred p; again: mbarrier.try_wait.parity.shared.b64 p,[%0],%1; @!p bra again;}"
-                 ::"r"(shared_address(this)), "r"(turn & 1) : "memory");
+    await_phase(shared_address(this), turn & 1);
   }
 };
 

@@ -102,4 +102,5 @@ def baseline_source(config: TopKConfig) -> str:
 def _assemble(config: TopKConfig, bin_bits: int, *files: str) -> str:
     launch = {"THREADS": config.threads, "EACH": config.each, "PARTS": config.parts}
     defines = launch | {"BIN_BITS": bin_bits, "MOST_WIDTH": MOST_WIDTH, "SIFTED": int(config.variant == "sifted")}
-    return assemble(*(f"kernels/topk/{file}" for file in ("warp.h", "common.cu", *files)), defines=defines)
+    barriers = ["kernels/hopper.h"] if config.parts > 1 else []
+    return assemble(*barriers, *(f"kernels/topk/{file}" for file in ("warp.h", "common.cu", *files)), defines=defines)
