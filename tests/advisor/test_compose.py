@@ -242,3 +242,39 @@ def test_limits_are_edited_as_the_real_compose_takes_them(tmp_path):
         files.edit(SetEnclosure(field, value))
     assert {field: getattr(files.launch.enclosure, field).value for field in limits} == limits | {"startup_s": 690}
     assert by_compose(files.edit(SetFlag("-c", ("8",))))["llm"]["command"] == ["-c", "8"]
+
+
+BASE = f"services:\n  llm:\n    image: {LLAMA}\n    command: -m a.gguf -c 1024\n"
+WITH_GPU = "services:\n  llm:\n    gpus: all\n    command: -m a.gguf -c 2048\n"
+
+
+@pytest.mark.parametrize(
+    ("base", "overlay", "dotenv"),
+    [
+        ("compose.yaml", "compose.override.yml", ""),
+        ("docker-compose.yml", "compose.override.yaml", ""),
+        ("base.yml", "gpu.yml", "COMPOSE_FILE=./base.yml:gpu.yml"),
+        ("base.yml", "gpu.yml", "COMPOSE_PATH_SEPARATOR=,\nCOMPOSE_FILE=base.yml,gpu.yml"),
+    ],
+)
+def test_files_that_compose_merges_by_itself_read_alike_from_either(tmp_path, base, overlay, dotenv):
+    texts = {base: BASE, overlay: WITH_GPU, ".env": dotenv}
+    for first in (base, overlay):
+        files = Files(tmp_path, {first: texts[first]} | texts)
+        assert (files.launch.enclosure.gpus.value, files.arguments[-1], files.codes) == ("all", "2048", [])
+    assert by_compose(files)["llm"]["command"] == files.arguments
+
+
+@pytest.mark.parametrize("base", ["compose.yaml", "llm.yml"])
+def test_a_file_for_a_second_f(tmp_path, base):
+    overlay = Files(tmp_path, {"gpu.yml": WITH_GPU, base: BASE, "broken.yml": "llm: [", "cpu.yml": "services: {llm: }"})
+    assert (overlay.launch.enclosure.image.text, overlay.arguments[-1], overlay.codes) == (LLAMA, "2048", [])
+    alone = Files(tmp_path, {base: BASE})
+    assert (alone.launch.enclosure.gpus.value, alone.codes) == (None, ["file-not-merged"])
+    assert "gpu.yml" in alone.findings[0].message
+
+
+def test_an_overlay_without_its_base_is_not_said_to_lack_a_gpu(tmp_path):
+    files = Files(tmp_path, {"more.yml": "services:\n  llm:\n    entrypoint: vllm serve m -tp 2\n"})
+    box = files.launch.enclosure
+    assert (box.gpus.value, box.shared_memory_bytes.value, files.codes) == (None, None, ["file-not-merged"])

@@ -10,6 +10,7 @@ from gpu_advisor.readers.configs import read_config
 from gpu_advisor.readers.configs.source import Source
 from gpu_advisor.rules.changes import RemoveFlag, SetEnclosure, SetFlag, SetVariable
 from support import program
+from support.files import Files
 from support.shell import AWKWARD, arguments, edited, findings, mended, read, server
 
 NAME = "llm@one.service"
@@ -206,3 +207,9 @@ def test_a_mutated_unit_gives_servers_or_a_message():
         except api.AdvisorError:
             outcomes.add("refused")
     assert outcomes >= {0, 1}
+
+
+@pytest.mark.parametrize(("first", "codes"), [("A=1", ["config-refused"]), ("# a", []), ("; a", []), ("", [])])
+def test_a_byte_order_mark_spoils_only_a_variable_on_its_own_line(tmp_path, first, codes):
+    text = f"[Service]\nEnvironmentFile={tmp_path}/a.env\nExecStart=/bin/llama-server -m a.gguf\n"
+    assert Files(tmp_path, {"a.service": text, "a.env": f"\ufeff{first}\nB=2\n"}).codes == codes

@@ -210,3 +210,9 @@ def test_a_windows_script_is_told_by_its_name():
     assert answer.plan.memory.kv_tokens == 4096
     with pytest.raises(api.AdvisorError, match="PowerShell only commands and variables"):
         report("param([int]$Port = 1)\nif ($Port) { Start-Process $bin }\n", "H100", name="run.ps1")
+
+
+def test_a_pod_on_a_tpu_is_not_said_to_lack_a_gpu():
+    container = "{name: a, image: vllm/vllm-openai, args: [m], resources: {limits: {google.com/tpu: 4}}}"
+    found = report(f"apiVersion: v1\nkind: Pod\nspec:\n  containers: [{container}]\n", "H100", "qwen3-8b")
+    assert problems(found) == ["other-accelerator"]

@@ -89,6 +89,22 @@ entry_point_assumed = _fault(
     "advisor/readers/configs/images.toml",
     uncertain=True,
 )
+file_not_merged = _fault(
+    "file-not-merged",
+    "warning",
+    "Compose may be given several files with -f, and merges each service's keys. One beside this file seems to go with "
+    "it.\n\nThe GPUs that the service then has are not known, so it is checked on all of the machine's.",
+    "compose-go's cli/options.go and override/merge.go",
+    uncertain=True,
+)
+other_accelerator = _fault(
+    "other-accelerator",
+    "warning",
+    "The pod asks for a TPU or another accelerator that is no GPU.\n\nThe engine's build for it has sizes and flags of "
+    "its own, which gpu-advisor does not know.",
+    "the resource names of each maker's device plugin",
+    uncertain=True,
+)
 server_hidden = _fault(
     "server-hidden",
     "warning",

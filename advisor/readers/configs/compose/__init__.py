@@ -1,7 +1,6 @@
-"""A Compose file, with its .env, its override file and the files that it includes."""
+"""A Compose file, with its .env, the files that are merged with it and the files that it includes."""
 
 import functools
-import re
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path
@@ -11,6 +10,7 @@ from gpu_advisor.readers.configs import faults, slips, unshelled
 from gpu_advisor.readers.configs.compose import resources
 from gpu_advisor.readers.configs.compose.dockerfile import Stage, last_stage
 from gpu_advisor.readers.configs.compose.interpolation import assignments, interpolated
+from gpu_advisor.readers.configs.compose.overlays import Neighbours, Stack
 from gpu_advisor.readers.configs.compose.service import Service
 from gpu_advisor.readers.configs.compose.splitting import RULES
 from gpu_advisor.readers.configs.config import Config, Server
@@ -41,7 +41,8 @@ _MOST_INCLUDED = 64
 
 
 def read(source: Source, document: Document) -> Config:
-    project = _Project(source, document.root, _values(source, [source.folder / ".env"]), _override(source))
+    neighbours, values = Neighbours(source), _values(source, [source.folder / ".env"])
+    project = _Project(source, document.root, values, neighbours.stack(document.root, values))
     findings = duplicates(document, faults.duplicate_key)
     findings += unreadable(dotenv, "Compose") if (dotenv := source.include(source.folder / ".env")) else []
     services, containers = list[Service](), list[Container]()
@@ -52,7 +53,7 @@ def read(source: Source, document: Document) -> Config:
     servers, profiles = list[Server](), dict[str, list[Sets]]()
     for service, container, own in zip(services, containers, servers_of(containers, source), strict=True):
         findings += [] if own else [one for one in container.findings if one.code in _REFUSALS]
-        for replica in _replicas(service, own):
+        for replica in _replicas(service, [neighbours.doubted(one, container.name, service) for one in own]):
             servers += replica
             for profile in [service.chars(node) for node in service.items("profiles")] or [""]:
                 profiles.setdefault(profile, []).append(sets_of(replica))
@@ -85,30 +86,26 @@ def _values(source: Source, paths: Sequence[Path]) -> dict[str, Text]:
     return {name: value for file in files for name, value, _ in assignments(file, {})}
 
 
-def _override(source: Source) -> list[str]:
-    standard = re.fullmatch(r"((?:docker-)?compose)(\.ya?ml)", source.path.name if source.path else "")
-    return [f"{standard[1]}.override{standard[2]}"] if standard else []
-
-
 class _Project:
     def __init__(
         self,
         source: Source,
         root: Node,
         values: Mapping[str, Text],
-        overrides: Sequence[str],
+        stack: Stack,
         lines: range | None = None,
     ) -> None:
         """`lines` are those of the first file that include it."""
         self.source, self.root, self.values, self.lines = source, root, values, lines
         self._roots = {source.name: root}
-        self._overrides = list(filter(None, (self._file(source, name) for name in overrides)))
+        under, over = (filter(None, (self._file(source, name) for name in names)) for names in stack)
+        self._stack = [*under, root, *over]
 
     @functools.cached_property
     def entries(self) -> dict[str, Entry]:
-        """An override may add services of its own."""
+        """Another file may add services of its own."""
         found: dict[str, Entry] = {}
-        for root in (self.root, *self._overrides):
+        for root in (self.root, *self._stack):
             found |= {name: entry for name, entry in root["services"].entries.items() if name not in found}
         return found
 
@@ -126,9 +123,9 @@ class _Project:
                 seen.add(path.resolve())
                 dotenvs = [self.source.folder / name.chars for name in self._names(item["env_file"])]
                 values = _values(self.source, dotenvs or [path.with_name(".env")]) | dict(self.values)
-                overrides = [str((self.source.folder / name.chars).absolute()) for name in later]
+                stack = Stack(over=tuple(str((self.source.folder / name.chars).absolute()) for name in later))
                 lines = self.lines or self.source.lines(*item.written)
-                yield from _Project(root.source, root, values, overrides, lines).with_included(findings, seen)
+                yield from _Project(root.source, root, values, stack, lines).with_included(findings, seen)
 
     def _names(self, node: Node) -> list[Text]:
         nodes = [node] if node and node.kind == "scalar" else node.items
@@ -142,8 +139,14 @@ class _Project:
         return self._roots.get(file.name)
 
     def service(self, name: str) -> Service:
-        own = self.entries[name].value
-        layers, findings, root = [own], list[Finding](), self.root
+        findings = list[Finding]()
+        roots = (root for root in self._stack if name in root["services"])
+        layers = [layer for root in roots for layer in self._extended(root, name, findings)]
+        return Service(self.entries[name].value, layers, self.values, findings)
+
+    def _extended(self, root: Node, name: str, findings: list[Finding]) -> list[Node]:
+        """A file's service, after those that it extends."""
+        layers = [root["services"][name]]
         while (extends := layers[0]["extends"]) and len(layers) < _MOST_LAYERS:
             named = extends["service"] or extends
             if not (found := self._file(extends.source, extends["file"].text) if extends["file"] else root):
@@ -155,8 +158,7 @@ class _Project:
                 findings.append(faults.config_refused(message, "name another", named.span))
                 break
             layers.insert(0, base)
-        later = (root["services"][name] for root in self._overrides)
-        return Service(own, [*layers, *(node for node in later if node is not own)], self.values, findings)
+        return layers
 
 
 def _container(entry: Entry, service: Service, project: _Project) -> Container:

@@ -33,7 +33,7 @@ def enclosure(service: Service, span: Span, env: Mapping[str, Variable], mounts:
     return Enclosure(
         kind="compose",
         span=span,
-        gpus=_gpus(service, env),
+        gpus=gpus(service, env),
         shared_memory_bytes=_size(service, service["shm_size"]),
         host_ipc=Given(True) if own_shm else _is_host(service, ipc),
         memory_limit_bytes=_size(service, service[_LIMIT] or service["mem_limit"]),
@@ -75,7 +75,7 @@ def _requests(service: Service) -> list[Node]:
     return [*service["gpus"].items, *asked]
 
 
-def _gpus(service: Service, env: Mapping[str, Variable]) -> Given[Gpus] | None:
+def gpus(service: Service, env: Mapping[str, Variable]) -> Given[Gpus] | None:
     if requests := _requests(service):
         return _requested(service, requests)
     devices = [service.text(node["source"] or node) for node in service.items("devices")]

@@ -1,4 +1,4 @@
-"""A service as Compose sees it: what it extends, under its own keys, under an override file's."""
+"""A service as Compose sees it: the keys of each file that is merged, over those of what each extends."""
 
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field

@@ -22,6 +22,9 @@ _QUANTITY = re.compile(
     r"\+?([0-9]{1,19}(?:\.[0-9]{0,19})?|\.[0-9]{1,19})(?:([KMGTPE])i|([mkMGTPE])|[eE]([-+]?[0-9]{1,2}))?"
 )
 _GPU = re.compile(r"(nvidia\.com/(gpu|mig-)|amd\.com/gpu|gpu\.intel\.com/).*|.*/v?gpu")
+_OTHER_ACCELERATOR = re.compile(
+    r"google\.com/tpu|aws\.amazon\.com/neuron\w*|habana\.ai/gaudi|huawei\.com/(?i:ascend).*"
+)
 _PROBE_DEFAULTS = {"initialDelaySeconds": 0, "periodSeconds": 10, "failureThreshold": 3}
 _HANDLERS = ("httpGet", "tcpSocket", "exec", "grpc")
 _SHARED = "/dev/shm"
@@ -85,6 +88,11 @@ def _gpus(pod: Node, container: Node, env: Environment) -> Given[Gpus] | None:
         return Given(count.value, count.span)
     if claims := container.at("resources.claims"):
         return Given(None, claims.span)
+    for name, (key, _) in container.at("resources.limits").entries.items():
+        if _OTHER_ACCELERATOR.fullmatch(name):
+            message = f"the server runs on {name}, and is checked as if on the machine's GPUs"
+            env.findings.append(faults.other_accelerator(message, "read its sizes in the server's log", key.span))
+            return Given(None, key.span)
     paths = (volume.at("hostPath.path") for _, volume in _mounted(pod, container))
     nodes = [node for node in paths if DEVICE_NODE.match(node.text)]
     nodes += [pod["runtimeClassName"]] * ("nvidia" in pod["runtimeClassName"].text)

@@ -224,6 +224,7 @@ class _Run:
 
     def _enclosure(self, image: Text, start: images.Start, env: dict[str, Text], mounts: Sequence[Mount]) -> Enclosure:
         shared = Mount("/dev/shm", Path("/dev/shm")) in mounts
+        of_pod = Given[int](None) if self.last("--pod") else None  # its containers share one /dev/shm
         memory = self._setting(docker_units.size_bytes, "-m", "--memory", example="32g")
         ports = [(text, docker_units.published(text.chars)) for text in self.values("-p", "--publish")]
         return Enclosure(
@@ -233,7 +234,7 @@ class _Run:
             entry_point=start.entry_point,
             command=start.command,
             gpus=self._gpus(env),
-            shared_memory_bytes=self._setting(docker_units.size_bytes, "--shm-size", example="8g"),
+            shared_memory_bytes=self._setting(docker_units.size_bytes, "--shm-size", example="8g") or of_pod,
             host_ipc=Given(True) if shared else self._setting("host".__eq__, "--ipc"),
             memory_limit_bytes=None if memory and memory.value == 0 else memory,
             startup_s=self._startup(),

@@ -27,10 +27,14 @@ class Entry(NamedTuple):
     line: Text
 
 
+def is_quadlet(source: Source) -> bool:
+    return bool(re.search(r"^[ \t]*\[Container\]", source.text, re.MULTILINE))
+
+
 def entries(source: Source, budget: Budget) -> Iterator[Entry]:
     budget.admit(source.text)
     section = ""
-    for line in _lines(source, budget):
+    for line in (_quadlet_lines if is_quadlet(source) else _lines)(source, budget):
         if header := re.fullmatch(r"\[(.*)\]\s*", line.chars):
             section = header[1]
         elif setting := not line.chars.startswith("-") and _SETTING.match(line.chars[:200]):
@@ -48,6 +52,20 @@ def _lines(source: Source, budget: Budget) -> Iterator[Text]:
         if (len(found[1]) - len(found[1].rstrip("\\"))) % 2:
             pieces += [line[:-1], line[-1:].reads(" ")]
         else:
+            yield Text.joined([*pieces, line])
+            pieces = []
+    yield Text.joined(pieces)
+
+
+def _quadlet_lines(source: Source, budget: Budget) -> Iterator[Text]:
+    """Podman trims each line, and joins it to the one before with nothing between, even past an empty one."""
+    pieces: list[Text] = []
+    for found in _LINE.finditer(source.text):
+        budget.spend(2)
+        line = Text.at(source, found.start(1), found.start(1) + len(found[1].rstrip()))
+        if line.chars.endswith("\\"):
+            pieces.append(line[:-1])
+        elif line.chars:
             yield Text.joined([*pieces, line])
             pieces = []
     yield Text.joined(pieces)

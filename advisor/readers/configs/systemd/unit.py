@@ -24,7 +24,9 @@ class Unit:
     def __init__(self, source: Source, budget: Budget) -> None:
         self.source, self.budget = source, budget
         self.findings: list[Finding] = []
-        self.is_drop_in = bool(source.path and source.path.absolute().parent.name.endswith(".service.d"))
+        self.is_drop_in = bool(
+            source.path and source.path.absolute().parent.name.endswith((".service.d", ".container.d"))
+        )
         self.name = source.folder.absolute().stem if self.is_drop_in else Path(source.name).name
         self.container: list[Entry] = []
         """A Quadlet's section."""
@@ -45,7 +47,8 @@ class Unit:
 
     def _placed(self, file: Source) -> Iterator[Entry]:
         """A service's setting that is misplaced or misspelt is reported, and left out."""
-        self.findings += unreadable(file, "systemd")
+        by, marked = ("Podman", "which Podman cannot parse") if syntax.is_quadlet(file) else ("systemd", "")
+        self.findings += unreadable(file, by, marked=marked, is_fatal=True)
         for entry in syntax.entries(file, self.budget):
             meant = next((key for key in _OF_A_SERVICE if key.lower() == entry.key.lower()), None)
             place = entry.line[: len(entry.key)]
@@ -145,7 +148,7 @@ class Unit:
             self.variables_unread = True
             self.findings.append(slips.not_read(path))
         else:
-            marked = "" if file.text.startswith("#") else "so systemd passes over its first variable"
+            marked = "so systemd passes over its first variable" * file.is_code(1)
             self.findings += unreadable(file, "systemd", marked=marked)
             for name, value in syntax.file_settings(file, self.budget):
                 if name.chars.isidentifier():
