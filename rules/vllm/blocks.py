@@ -4,7 +4,7 @@ import bisect
 import itertools
 import math
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
 
@@ -86,6 +86,17 @@ class Paging:
 class Pool:
     paging: Paging
     blocks: int
+    checked_blocks: int
+    """Those that the check at start-up takes it to have."""
+
+    @staticmethod
+    def of(paging: Paging, sizes: Collection[tuple[int, int]]) -> "Pool":
+        """From each rank's stage, and its bytes for the pool."""
+        setup = paging.setup
+        blocks = setup.pool_blocks or min(paging.blocks_in(size, stage) for stage, size in sizes)
+        if setup.traits.checks_stages_apart or setup.parallel.pipeline == 1:
+            return Pool(paging, blocks, blocks)
+        return Pool(paging, blocks, min(blocks, min(size for _, size in sizes) // max(1, sum(paging.block_bytes))))
 
     @property
     def block_size(self) -> int:
@@ -109,7 +120,7 @@ class Pool:
 
     def takes(self, length: int) -> bool:
         """Whether the server starts with this context."""
-        return self.paging.request_blocks(length) <= self.blocks - self.paging.setup.traits.null_block
+        return self.paging.request_blocks(length) <= self.checked_blocks - self.paging.setup.traits.null_block
 
     def longest(self, limit: int) -> int:
         return bisect.bisect_left(range(1, limit + 1), True, key=lambda length: not self.takes(length))

@@ -86,12 +86,9 @@ def sized(setup: VllmSetup) -> VllmServer:
     pages = paging(setup)
     kinds = {(rank.stage, budget.pool, budget.pool_error) for rank, budget in zip(setup.ranks, budgets, strict=True)}
     low, pool, high = (
-        Pool(
-            pages, setup.pool_blocks or min(pages.blocks_in(size + sign * error, stage) for stage, size, error in kinds)
-        )
-        for sign in (-1, 0, 1)
+        Pool.of(pages, [(stage, size + sign * error) for stage, size, error in kinds]) for sign in (-1, 0, 1)
     )
     if setup.fits_context and (longest := pool.longest(setup.context)):
         pages = replace(pages, setup=replace(setup, context=longest))
-        low, pool, high = (Pool(pages, each.blocks) for each in (low, pool, high))
+        low, pool, high = (replace(each, paging=pages) for each in (low, pool, high))
     return Server(pages.setup, budgets, low, pool, high)

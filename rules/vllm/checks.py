@@ -79,6 +79,7 @@ def kv_pool_too_small(case: Case[VllmServer]) -> Iterator[Problem]:
 
     That defaults to the model's whole context. The pool is what remains after a profiled step, so near the limit only
     a start will tell. A layer with a window also needs room for a step's tokens, and from 0.26 for those of two steps.
+    From 0.14 to 0.16 each stage of a pipeline is checked as if it had all the layers.
 
     Source: vLLM's v1/core/kv_cache_utils.py and v1/kv_cache_interface.py.
     """

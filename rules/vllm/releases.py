@@ -89,6 +89,8 @@ class Traits(NamedTuple):
     step_holds_clip: bool = False
     """The default step is raised to hold one."""
     mtp_in_pipeline: bool = True
+    checks_stages_apart: bool = True
+    """Otherwise the poorest stage of a pipeline must have room for a request in all the layers."""
 
 
 _CHANGES: dict[str, dict[str, object]] = {
@@ -97,10 +99,10 @@ _CHANGES: dict[str, dict[str, object]] = {
     "0.11.1": {"largest_block": 256, "graph_step": 16, "always_multicasts": True},
     "0.12": {"group_ratio": 1.25},
     "0.13": {"keeps_expert_workspace": True},
-    "0.14": {"asynchronous": True, "groups_chunks": True},
+    "0.14": {"asynchronous": True, "groups_chunks": True, "checks_stages_apart": False},
     "0.15": {"aligns_states": True},
     "0.16": {"mtp_in_pipeline": False},
-    "0.17": {"logit_bytes": 14.2, "retained_mib": (250, 0), "block_within_step": True},
+    "0.17": {"logit_bytes": 14.2, "retained_mib": (250, 0), "block_within_step": True, "checks_stages_apart": True},
     "0.18": {"group_ratio": 1.5, "largest_block": None},
     "0.20": {
         "utilisation": 0.92,

@@ -278,3 +278,8 @@ def test_an_overlay_without_its_base_is_not_said_to_lack_a_gpu(tmp_path):
     files = Files(tmp_path, {"more.yml": "services:\n  llm:\n    entrypoint: vllm serve m -tp 2\n"})
     box = files.launch.enclosure
     assert (box.gpus.value, box.shared_memory_bytes.value, files.codes) == (None, None, ["file-not-merged"])
+
+
+def test_a_whole_file_beside_another_is_no_overlay(tmp_path):
+    files = Files(tmp_path, {"compose.yaml": BASE, "compose.gpu.yaml": BASE + "    gpus: all\n"})
+    assert (files.launch.enclosure.gpus, files.codes) == (None, [])

@@ -52,6 +52,11 @@ def test_vllm_logs_these_sizes(name, gpu, flags, context, gib, old, new):
         assert expected in (None, (found.block_size, found.blocks, found.tokens))
 
 
+@pytest.mark.parametrize(("version", "longest"), [("0.13", 65536), ("0.14", 32768), ("0.16", 32768), ("0.17", 65536)])
+def test_some_releases_check_a_stage_against_all_layers(version, longest):
+    assert server(given("-pp 2", 4096, 4), LLAMA, "2x H100", version).pool.longest(131072) == longest
+
+
 @pytest.mark.parametrize(("version", "longest"), [("0.33", 131_056), ("0.36", 131_008)])
 def test_the_null_block_is_not_handed_out(version, longest):
     assert errors(check(given("", 131072, 16), LLAMA, "H100", version)) == {"kv-pool-too-small"}

@@ -40,6 +40,11 @@ def _is_partial(*layers: Node) -> bool:
     return not any(key in layer for layer in layers for key in ("image", "build", "extends"))
 
 
+def _is_whole(*layers: Node) -> bool:
+    """Two such services are alternatives, as for the CPU and for a GPU."""
+    return not _is_partial(*layers) and any(key in layer for layer in layers for key in ("command", "ports"))
+
+
 class Neighbours:
     """The files beside one. They are opened only where that one leaves something out."""
 
@@ -69,7 +74,7 @@ class Neighbours:
         if _is_partial(*service.layers):
             message = f"{name} has no image here, so this file goes over another"
             box = replace(box, shared_memory_bytes=box.shared_memory_bytes or Given(None))
-        elif not box.gpus and (file := next(self._giving_gpus(name), None)):
+        elif not box.gpus and (file := next(self._giving_gpus(name, service), None)):
             message = f"{name} gets a GPU only if Compose is also given {file}"
         else:
             return server
@@ -81,8 +86,10 @@ class Neighbours:
     def _first(self, names: tuple[str, ...]) -> tuple[str, ...]:
         return tuple(name for name in names if (self._source.folder / name).is_file())[:1]
 
-    def _giving_gpus(self, name: str) -> Iterator[str]:
-        return (file for file, node in self._having(name) if resources.gpus(Service(node, [node], {}), {}))
+    def _giving_gpus(self, name: str, service: Service) -> Iterator[str]:
+        for file, node in self._having(name):
+            if resources.gpus(Service(node, [node], {}), {}) and not (_is_whole(node) and _is_whole(*service.layers)):
+                yield file
 
     def _having(self, name: str) -> Iterator[tuple[str, Node]]:
         for file, source in self._files.items():
