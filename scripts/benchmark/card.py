@@ -20,7 +20,7 @@ def rows(shapes: list[Shape], folder: Path) -> Iterator[Row]:
     with ThreadPoolExecutor(os.cpu_count()) as pool:
         programs = list(pool.map(lambda shape: launchers.built(shape, profile), shapes))
     for shape, program in zip(shapes, programs, strict=True):
-        ways = {"Op": {}, "C": dict(launchers.paces(program))}
+        ways = {"Op": {}, "C": dict(launchers.paces(program) if program else ())}
         if importlib.util.find_spec("torch"):
             from . import ops
 

@@ -78,7 +78,7 @@ _FAMILIES: dict[str, Callable[..., Calls]] = {
 
 def paces(shape: Shape) -> Iterator[tuple[str, Pace]]:
     torch.manual_seed(0)
-    for name, call in _FAMILIES[shape.family](*shape.sizes).items():
+    for name, call in _FAMILIES[shape.family](*shape.sizes).items() if torch.cuda.is_available() else ():
         call()  # which compiles it
         samples = []
         for _ in range(ROUNDS):
