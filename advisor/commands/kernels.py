@@ -29,7 +29,7 @@ Card = TypeVar("Card")
 FamilyName = Annotated[
     str,
     typer.Option(
-        "--family", metavar="NAME", autocompletion=completion.among(FAMILIES), help=f"{' or '.join(FAMILIES)}."
+        "--family", metavar="NAME", autocompletion=completion.among(FAMILIES), help=f"One of {', '.join(FAMILIES)}."
     ),
 ]
 Shapes = Annotated[list[str] | None, typer.Option("--shape", metavar="SHAPE", help=f"{_FORMS} Default: a usual set.")]
@@ -144,7 +144,7 @@ def check(
 
 def _named(family: str) -> Family[Any]:
     if family.lower() not in FAMILIES:
-        raise AdvisorError(f"--family takes {' or '.join(FAMILIES)}, not {family!r}")
+        raise AdvisorError(f"--family takes one of {', '.join(FAMILIES)}, not {family!r}")
     return FAMILIES[family.lower()]
 
 

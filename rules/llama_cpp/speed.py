@@ -33,6 +33,8 @@ _DRAFT_SECONDS = 2e-3
 """For each pass of a step that drafts: the host samples between them, and no graph is replayed."""
 _MASK_CELL_SECONDS, _LOGIT_SECONDS = 4e-9, 4.5e-9
 """The card waits while the host writes a step's mask, and while it picks each token from the whole vocabulary."""
+_SLOW_HOST = 2.5
+"""How many times as long that may take. Hosts of one kind of card have differed by so much."""
 _HOP_SECONDS = 40e-6
 """To wait for one device, and hand the activations to the next or to the host."""
 _HOST_ATTENTION_SECONDS = 400e-6
@@ -57,7 +59,10 @@ def speed(server: Server, load: Load) -> Speed:
     rounds, rest = divmod(load.concurrency, active := _active(server, load))
     steps = rounds * _step_seconds(server, load, active) + (_step_seconds(server, load, rest) if rest else 0)
     workload = load.concurrency * first_token + steps * load.output / load.tokens_per_step(server.drafted)
-    return Speed.around(decode_rate(server, load), _RANGE, load, first_token_s=first_token, workload_s=workload)
+    found = Speed.around(decode_rate(server, load), _RANGE, load, first_token_s=first_token, workload_s=workload)
+    waiting = active * _host_seconds(server, load) / _step_seconds(server, load, active)
+    slowest = (1 - waiting) / (1 - _RANGE) + waiting * _SLOW_HOST
+    return found.model_copy(update={"low": found.decode_tokens_per_s / slowest})
 
 
 @remembered
@@ -81,13 +86,17 @@ def _passes(server: Server) -> tuple["_Pass", "_Pass | None"]:
 @remembered
 def _step_seconds(server: Server, load: Load, requests: int) -> float:
     trunk, drafter = _passes(server)
-    cells = load.depth if server.model.attention else 0
-    logits = 0 if server.settings.program == BENCH else server.model.vocabulary
-    seconds = sum(trunk.stages(requests, 1 + server.drafted, load.depth))
-    seconds += requests * (cells * _MASK_CELL_SECONDS + load.tokens_per_step(server.drafted) * logits * _LOGIT_SECONDS)
+    seconds = sum(trunk.stages(requests, 1 + server.drafted, load.depth)) + requests * _host_seconds(server, load)
     if drafter and server.drafted:
         seconds += server.drafted * (sum(drafter.stages(requests, 1, load.depth)) + _DRAFT_SECONDS) + _DRAFT_SECONDS
     return seconds + (_VULKAN_STEP_SECONDS if server.backend == "vulkan" else 0)
+
+
+def _host_seconds(server: Server, load: Load) -> float:
+    """In each step, for each request."""
+    cells = load.depth if server.model.attention else 0
+    logits = 0 if server.settings.program == BENCH else server.model.vocabulary
+    return cells * _MASK_CELL_SECONDS + load.tokens_per_step(server.drafted) * logits * _LOGIT_SECONDS
 
 
 def decode_call(server: Server, load: Load) -> Call | None:

@@ -48,7 +48,7 @@ def test_a_measured_window_is_told_and_no_other():
         ("--family leapquant --shape 1,12,5,3", "do not divide"),
         ("--family leapquant --shape 1,12,4,3+window=4", "from 8 to 64"),
         ("--family leapquant --type q8_0", "f16 or bf16"),
-        ("--family leap", "decode or leapquant"),
+        ("--family leap", "decode, prefill, leapquant"),
         ("--drift", "--family leapquant"),
     ],
 )

@@ -130,3 +130,10 @@ def test_a_step_reads_only_the_windows_and_the_experts_that_it_uses():
     assert rate("gemma-3-27b", depth=65536) > 1.3 * rate("gemma-3-27b", "--swa-full", depth=65536)
     assert rate("qwen3-30b-a3b") > 2 * rate("qwen3-32b")
     assert rate("qwen3-30b-a3b") > rate("qwen3-30b-a3b", "-ncmoe 24") > rate("qwen3-30b-a3b", "-ngl 25")
+
+
+def test_the_range_holds_what_a_slow_host_made_of_a_large_vocabulary(gguf):
+    model = gguf("llama --layers 28 --embd 3584 --ff 18944 --heads 28 --kv-heads 4 --vocab 152064")
+    command = f"llama-server -m {model} -c 49152 -np 2 --no-kv-unified -fa on -ngl 99"
+    speed = api.validate(command, api.Workload(concurrency=2, depth=24488), api.Machine("H100 SXM")).speed
+    assert 0.5 * speed.decode_tokens_per_s < speed.low < 250.5 < speed.high
