@@ -2,6 +2,7 @@ import contextlib
 import functools
 import io
 import os
+import signal
 
 import pytest
 from hypothesis import settings
@@ -10,6 +11,7 @@ from support import make_gguf
 
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None, max_examples=60)
 settings.load_profile("seeded")
+signal.signal(signal.SIGINT, signal.default_int_handler)  # a background job ignores Ctrl-C, and so would its children
 
 
 @pytest.fixture(scope="session", autouse=True)

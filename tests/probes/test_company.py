@@ -21,7 +21,7 @@ def start(hip_box):
 
     def start(*arguments, **env):
         pipes = {"stdout": subprocess.PIPE, "stderr": subprocess.PIPE, "text": True, "start_new_session": True}
-        command = ["env", "--default-signal=INT", *COMMAND, *map(str, arguments), "--backend", "hip"]
+        command = [*COMMAND, *map(str, arguments), "--backend", "hip"]
         process = stack.enter_context(subprocess.Popen(command, env=os.environ | env, **pipes))
         stack.callback(process.kill)
         return process

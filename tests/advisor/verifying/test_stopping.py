@@ -32,10 +32,7 @@ def test_a_signal_leaves_nothing_running(mock, tiny, tmp_path, monkeypatch, numb
     (script := tmp_path / "run.sh").write_text(f"llama-server -m {tiny} -c 512\n")
     command = [sys.executable, "-P", "-m", "gpu_advisor", "verify", script, "--gpu", "H100"]
 
-    def heeding():  # a shell's background job ignores Ctrl-C
-        signal.signal(signal.SIGINT, signal.SIG_DFL)
-
-    with subprocess.Popen(command, stderr=subprocess.PIPE, text=True, preexec_fn=heeding) as process:
+    with subprocess.Popen(command, stderr=subprocess.PIPE, text=True) as process:
         until(lambda: mock.noted("loaded") or process.poll() is not None)
         assert len(mock.running()) > 1
         process.send_signal(number)

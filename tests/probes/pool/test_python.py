@@ -49,14 +49,12 @@ def test_an_exception_never_leaves_a_size_that_is_not_mapped(driver, pool, call,
 )
 def test_ctrl_c_waits_for_the_change_and_strands_no_piece(driver, pool, call, pieces):
     getattr(driver, call).side_effect = lambda *_: signal.raise_signal(signal.SIGINT)
-    usual = signal.signal(signal.SIGINT, signal.default_int_handler)  # a background job ignores it
     try:
         with pytest.raises(KeyboardInterrupt):
             pool.resize(pieces * PIECE)
         assert signal.getsignal(signal.SIGINT) is signal.default_int_handler
     finally:
         getattr(driver, call).side_effect = None
-        signal.signal(signal.SIGINT, usual)
     held, mapped = driver.create.call_count - driver.release.call_count, driver.map.call_count - driver.unmap.call_count
     assert (pool.size_bytes, held, mapped) == (pieces * PIECE, pieces, pieces)
 
