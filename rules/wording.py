@@ -1,6 +1,7 @@
 """What every engine's checks say of a word that is misspelt, stray or unknown, and of a gain in speed."""
 
 import difflib
+import functools
 from collections.abc import Iterable
 
 from gpu_advisor.rules.engine import Problem
@@ -18,8 +19,14 @@ def folded(text: str) -> str:
 def nearest(text: str, among: Iterable[str], cutoff: float = 0.8) -> str | None:
     """Letter case does not count, nor a dash for an underscore."""
     by_folded = {folded(word): word for word in sorted(among)}
-    close = difflib.get_close_matches(folded(text[:80]), by_folded, n=1, cutoff=cutoff)
+    close = _closest(folded(text[:80]), tuple(by_folded), cutoff)
     return by_folded[close[0]] if close else None
+
+
+@functools.lru_cache
+def _closest(text: str, among: tuple[str, ...], cutoff: float) -> list[str]:
+    """It takes longer than a whole assessment, and a fix asks at each step."""
+    return difflib.get_close_matches(text, among, n=1, cutoff=cutoff)
 
 
 def without(word: Word, name: str) -> Remedy:

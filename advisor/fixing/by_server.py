@@ -1,13 +1,11 @@
 """Fixes a large file server by server, each in a cut-down copy, so that the time grows only as the file does."""
 
 import contextlib
-import itertools
 from collections.abc import Callable, Collection
 
 from gpu_advisor.fix import Step
-from gpu_advisor.fixing.editing import reached
 from gpu_advisor.fixing.fixer import Fixer
-from gpu_advisor.fixing.isolating import Isolator
+from gpu_advisor.fixing.isolating import Isolator, keeps_to
 from gpu_advisor.fixing.trial import Obstacles, State
 from gpu_advisor.kernels.errors import AdvisorError
 from gpu_advisor.readers.configs.source import Source
@@ -63,7 +61,7 @@ class FixerByServer:
             return False
         fixer = Fixer(self._check, places)
         state = fixer.fixed(copy)
-        if not _keeps_to(places, State(copy), state):
+        if not keeps_to(places, State(copy), state):
             return False
         edited, names = Isolator(state.validation), dict[str, str]()  # a script numbers its servers
         for at, one in places.items():
@@ -97,11 +95,3 @@ class FixerByServer:
 def _gist(checked: Checked) -> object:
     """Lines and ports differ in a copy, and with them the messages."""
     return [(one.code, one.severity) for one in checked.findings], checked.assessment and checked.assessment.memory
-
-
-def _keeps_to(places: Collection[int], before: State, after: State) -> bool:
-    """Whether an edit tells on no other line, file or server."""
-    old, new = ((Isolator(one.validation).text_around(places), one.texts[1:]) for one in (before, after))
-    changed = (badness(a.findings) != badness(b.findings) for a, b in zip(before.servers, after.servers, strict=True))
-    touched = (*itertools.compress(itertools.count(), changed), *reached(before.draft, after.draft))
-    return old == new and all(place in places for place in touched)

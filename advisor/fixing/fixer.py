@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Collection, Iterator
 
+from gpu_advisor.fixing.leaping import Leaping
 from gpu_advisor.fixing.sizing import Sizing
 from gpu_advisor.fixing.trial import Fault, State, Trials, subject_of
 from gpu_advisor.readers.configs.source import Source
@@ -16,7 +17,7 @@ _MOST_STEPS = 40
 class Fixer:
     def __init__(self, check: Callable[[Source], Validation], places: Collection[int]) -> None:
         """It takes on the findings of the servers at these places."""
-        self._trials, self._places = Trials(check), places
+        self._check, self._trials, self._places = check, Trials(check), places
         self._sizing, self.obstacles = Sizing(self._trials), self._trials.obstacles
 
     def fixed(self, validation: Validation) -> State:
@@ -49,15 +50,20 @@ class Fixer:
     def _walked(self, state: State, is_taken_on: Callable[[Finding], bool]) -> list[State]:
         """The states on the way, as such findings are remedied one by one."""
         path, hopeless = [state], set[tuple[int, str, str]]()
+        leaping = Leaping(
+            self._trials, lambda copy, at: Fixer(self._check, [at])._walked(copy, is_taken_on), is_taken_on
+        )
         while len(path) <= _MOST_STEPS * len(state.servers):
             seen = {one.texts for one in path}
-            for fault in self._faults(state):
-                key = (fault.place, fault.finding.code, fault.finding.message)
-                if is_taken_on(fault.finding) and key not in hopeless:
-                    trials = (trial for trial in self._remedied(state, fault) if trial.texts not in seen)
-                    if best := _first_best(trials, state):
-                        break
-                    hopeless |= set() if is_sizing(fault.finding) else {key}
+            faults = [one for one in self._faults(state) if is_taken_on(one.finding) and _key(one) not in hopeless]
+            if leapt := leaping.past(state, faults):
+                path.append(state := leapt)
+                continue
+            for fault in (one for one in faults if _key(one) not in hopeless):
+                trials = (trial for trial in self._remedied(state, fault) if trial.texts not in seen)
+                if best := _first_best(trials, state):
+                    break
+                hopeless |= set() if is_sizing(fault.finding) else {_key(fault)}
             else:
                 break
             path.append(state := best)
@@ -75,6 +81,10 @@ class Fixer:
                 yield trial
         if may_be_resized(fault.finding) and (trial := self._sizing.resized(state, fault)):
             yield trial
+
+
+def _key(fault: Fault) -> tuple[int, str, str]:
+    return fault.place, fault.finding.code, fault.finding.message
 
 
 def _first_best(trials: Iterator[State], state: State) -> State | None:

@@ -1,12 +1,16 @@
 """A file of many servers, cut down to what bears on a few of them. Reading that takes no longer as the file grows."""
 
+import itertools
 import re
 from collections import defaultdict
 from collections.abc import Collection, Iterable, Iterator
 from dataclasses import replace
 from typing import NamedTuple
 
+from gpu_advisor.fixing.editing import reached
+from gpu_advisor.fixing.trial import State
 from gpu_advisor.readers.configs.source import Source
+from gpu_advisor.rules.fixing.priorities import badness
 from gpu_advisor.validation.outcome import Checked, Validation
 
 _LEAST_LEFT_OUT = 6
@@ -49,13 +53,16 @@ class Isolator:
 
     def isolated(self, places: Collection[int]) -> Isolated | None:
         """For servers that have the same company. None where that saves little, or they share a line with others."""
-        company = self.with_company(min(places))
+        return self._cut(places, self.with_company(min(places)))
+
+    def without_company(self, places: Collection[int]) -> Isolated | None:
+        return self._cut(places, set(places))
+
+    def _cut(self, places: Collection[int], company: set[int]) -> Isolated | None:
         kept = self._heading.union(company, *map(self._witnesses, places))
         if len(self._servers) - len(kept) < _LEAST_LEFT_OUT:
             return None
-        if (
-            len(company) > 1 and kept == company
-        ):  # alone, they would be read as the file's only set, which starts in order
+        if len(company) > 1 and kept == company:  # they would be read as the file's only set, which starts in order
             kept.add(next(other for other in range(len(self._servers)) if other not in kept))
         if any(self._owners[at] != {place} for place in places for at in self._blocks[place]):
             return None
@@ -105,3 +112,11 @@ class Isolator:
 
 def _codes(checked: Checked) -> frozenset[str]:
     return frozenset(finding.code for finding in checked.findings if finding.severity != "note")
+
+
+def keeps_to(places: Collection[int], before: State, after: State) -> bool:
+    """Whether an edit tells on no other line, file or server."""
+    old, new = ((Isolator(one.validation).text_around(places), one.texts[1:]) for one in (before, after))
+    changed = (badness(a.findings) != badness(b.findings) for a, b in zip(before.servers, after.servers, strict=True))
+    touched = (*itertools.compress(itertools.count(), changed), *reached(before.draft, after.draft))
+    return old == new and all(place in places for place in touched)

@@ -4,12 +4,17 @@ import functools
 from collections.abc import Iterator, Mapping, Sequence
 
 from gpu_advisor.fixing.editing import Editing
+from gpu_advisor.fixing.patching import Patcher
 from gpu_advisor.fixing.trial import Fault, State, Trials, subject_of
+from gpu_advisor.rules.assessment import Finding
 from gpu_advisor.rules.fixing.priorities import badness, is_sizing
 from gpu_advisor.rules.fixing.resize import Cost, Resizer
 from gpu_advisor.rules.fixing.sharing import Member, shared_out
 from gpu_advisor.rules.groups import Card
 from gpu_advisor.validation.outcome import Checked
+
+Shares = Mapping[int, Mapping[Card, int]]
+"""By each server's place, the bytes that it may take of its cards."""
 
 
 class Sizing:
@@ -53,14 +58,31 @@ class Sizing:
         *earlier, last = trial.steps
         return trial._replace(steps=(*earlier, last.model_copy(update={"instead": resizer.instead()})))
 
-    def _together(self, state: State, fault: Fault, shares: Mapping[int, Mapping[Card, int]]) -> State | None:
-        trial, shared = state, fault.finding.model_copy(update={"code": "shared-gpu"})
+    def _together(self, state: State, fault: Fault, shares: Shares) -> State | None:
+        shared = fault.finding.model_copy(update={"code": "shared-gpu"})
+        trial = self._within_in_a_copy(state, shared, shares) or self._within(state, shared, shares)
+        return trial if trial.badness < state.badness else None
+
+    def _within_in_a_copy(self, state: State, shared: Finding, shares: Shares) -> State | None:
+        """Without the servers of other cards, which would be read again for each one's change."""
+        if any(other not in shares for place in shares for other in _company(state.servers, place)):
+            return None
+        patcher, trials = Patcher(state, self._trials), self._trials.apart()
+        if not (copy := patcher.copy_for(shares)):
+            return None
+        if any(_member(state, place).holdings != _member(copy.state, at).holdings for place, at in copy.places.items()):
+            return None
+        after = Sizing(trials)._within(copy.state, shared, {at: shares[place] for place, at in copy.places.items()})
+        patch = None if trials.obstacles else patcher.patch_of(copy, after)
+        return patcher.patched([patch]) if patch else None
+
+    def _within(self, trial: State, shared: Finding, shares: Shares) -> State:
         for place, share in shares.items():
             member = _member(trial, place)
             found = {card: max(share.get(card, 0), held.available_bytes) for card, held in member.holdings.items()}
             resizer = Resizer(member.within(share), roomier=member.with_free(found).profile)
             trial = self._alone(trial, Fault(place, shared), resizer) or trial
-        return trial if trial.badness < state.badness else None
+        return trial
 
 
 def _member(state: State, place: int) -> Member:

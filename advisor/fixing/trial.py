@@ -67,7 +67,7 @@ class Trials:
             editing = Editing(place, state.servers[place].launch, alone=alone)
             if not (draft := editing.applied(state.draft, proposals)):
                 break
-            if draft.source is state.validation.source or not (trial := self._validated(draft.source)):
+            if draft.source is state.validation.source or not (trial := self.validated(draft.source)):
                 return None
             others = set(reached(state.draft, draft)) - {place}
             if all(_may_touch(finding, state.servers[at], trial.servers[at], costly=costly) for at in others):
@@ -88,7 +88,11 @@ class Trials:
         self.obstacles[place, finding.code] = lambda: f"{why}; by hand: {by_hand}"
         return None
 
-    def _validated(self, source: Source) -> Validation | None:
+    def apart(self) -> "Trials":
+        """For a copy of the file, whose servers have other places."""
+        return Trials(self._check)
+
+    def validated(self, source: Source) -> Validation | None:
         try:
             return self._check(source)
         except AdvisorError:

@@ -2,7 +2,7 @@
 
 import contextlib
 import os
-from collections import defaultdict
+from collections import defaultdict, deque
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 
@@ -51,7 +51,7 @@ class Validator:
     def __init__(self, request: Request, progress: Progress = quietly) -> None:
         self._request, self._models, self._machines = request, Models(), Machines(progress)
         self._installed: dict[tuple[str, str], Build] = {}
-        self._assessed: dict[tuple[Word, ...], tuple[object, Assessment]] = {}
+        self._assessed: dict[tuple[Word, ...], deque[tuple[object, Assessment]]] = {}
 
     def check(self, source: Source) -> Validation:
         if not source.text.strip():
@@ -85,11 +85,11 @@ class Validator:
         return Validation(source, config, secrets, comments, tuple(checked), plan)
 
     def _assess(self, model: Model, profile: Profile, launch: Launch, workload: Workload) -> Assessment:
-        """An edit leaves most servers as they were."""
-        case = (model, profile, launch, workload)
-        if launch.argv not in self._assessed or self._assessed[launch.argv][0] != case:
-            self._assessed[launch.argv] = case, assess(*case)
-        return self._assessed[launch.argv][1]
+        """An edit leaves most servers as they were. One on a shared card is assessed on two profiles."""
+        case, recent = (profile, model, launch, workload), self._assessed.setdefault(launch.argv, deque(maxlen=2))
+        if not (found := next((assessment for known, assessment in recent if known == case), None)):
+            recent.append((case, found := assess(model, profile, launch, workload)))
+        return found
 
     def _in_groups(self, ready: Sequence[_Ready], plan: Plan | None) -> list[Checked]:
         paths = list(dict.fromkeys(one.model.path for one in ready if isinstance(one.model, Model) and one.model.path))

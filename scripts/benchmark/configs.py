@@ -7,25 +7,27 @@ from pathlib import Path
 import yaml
 
 _IMAGE = "ghcr.io/ggml-org/llama.cpp:server-cuda"
+_FAULTS = (" --cache-reus 256", " -ctv q8_0 -fa off", " -c 1000000")
+"""A misspelt flag, a refused pair of flags, and too much context."""
 
 
-def _settings(dice: random.Random, models: Sequence[Path], count: int) -> Iterator[str]:
-    for context in dice.sample(range(4096, 4096 + 32 * 1000, 32), count):
+def _settings(dice: random.Random, models: Sequence[Path], count: int, *, faulty: bool) -> Iterator[str]:
+    for number, context in enumerate(dice.sample(range(4096, 4096 + 32 * 1000, 32), count)):
         cache = dice.choice(("f16", "f16", "q8_0", "q4_0"))
-        yield f"-m {dice.choice(models)} -c {context} -np {dice.choice((1, 2, 4))} -ctk {cache} -ctv {cache} -fa on"
+        flags = f"-m {dice.choice(models)} -c {context} -np {dice.choice((1, 2, 4))} -ctk {cache} -ctv {cache} -fa on"
+        yield flags + _FAULTS[number % len(_FAULTS)] * faulty
 
 
 def llama_swap(dice: random.Random, models: Sequence[Path], count: int, *, faulty: bool = False) -> str:
-    """They run one at a time. A faulty one has a misspelt flag, a refused pair of flags, or too much context."""
-    faults = (" --cache-reus 256", " -ctv q8_0 -fa off", " -c 1000000") if faulty else ("",)
+    """They run one at a time."""
     entries = {
-        f"model-{number}": {"cmd": "${server} " + flags + faults[number % len(faults)], "ttl": 300}
-        for number, flags in enumerate(_settings(dice, models, count))
+        f"model-{number}": {"cmd": "${server} " + flags, "ttl": 300}
+        for number, flags in enumerate(_settings(dice, models, count, faulty=faulty))
     }
     return _yaml({"macros": {"server": "llama-server --port ${PORT} -ngl 99 --jinja"}, "models": entries})
 
 
-def compose(dice: random.Random, models: Sequence[Path], count: int) -> str:
+def compose(dice: random.Random, models: Sequence[Path], count: int, *, faulty: bool = False) -> str:
     """They run at once, on eight cards."""
 
     def service(number: int, flags: str) -> object:
@@ -38,7 +40,7 @@ def compose(dice: random.Random, models: Sequence[Path], count: int) -> str:
             "deploy": {"resources": {"reservations": {"devices": [card]}}},
         }
 
-    settings = enumerate(_settings(dice, models, count))
+    settings = enumerate(_settings(dice, models, count, faulty=faulty))
     return _yaml({"services": {f"model-{number}": service(number, flags) for number, flags in settings}})
 
 

@@ -76,8 +76,9 @@ class Inputs:
         name = f"llama-swap-{count}{'-faulty' * faulty}.yaml"
         return self.text(name, lambda dice: configs.llama_swap(dice, self._library(), count, faulty=faulty))
 
-    def compose(self, count: int) -> Path:
-        return self.text(f"compose-{count}.yaml", lambda dice: configs.compose(dice, self._library(), count))
+    def compose(self, count: int, *, faulty: bool = False) -> Path:
+        name = f"compose-{count}{'-faulty' * faulty}.yaml"
+        return self.text(name, lambda dice: configs.compose(dice, self._library(), count, faulty=faulty))
 
     def script(self, name: str, command: str) -> Path:
         return self.text(f"{name}.sh", lambda _: configs.script(command))
@@ -223,6 +224,9 @@ def tenfold(inputs: Inputs) -> Iterator[Growth]:
     yield Growth("render: llama-swap models", (50, 500), lambda n: _render(inputs.llama_swap(n), card, "llama-swap"))
     yield Growth(
         "validate --fix: faulty models", (6, 60), lambda n: _validate(inputs.llama_swap(n, faulty=True), card, fix=True)
+    )
+    yield Growth(
+        "validate --fix: faulty services", (3, 30), lambda n: _validate(inputs.compose(n, faulty=True), node, fix=True)
     )
     yield Growth("validate --log: bytes", (200_000, 2_000_000), lambda n: _validate(too_long, card, log=inputs.log(n)))
 

@@ -5,8 +5,8 @@ import random
 import pytest
 
 from gpu_advisor import api
-from gpu_advisor.fixing import isolating
-from gpu_advisor.readers.configs import llama_swap
+from gpu_advisor.fixing import isolating, patching
+from gpu_advisor.readers.configs import compose, llama_swap
 from support.fixing import after, fixed
 
 HEAD = '# gpu-advisor: gpu="RTX 3060" model=llama-3.2-3b\n'
@@ -27,6 +27,16 @@ def script(dice, count, shared):
     lines = (f"llama-server -ngl 99 {dice.choice(('$shared', '-c 4096'))} {dice.choice(OWN)}" for _ in range(count))
     numbered = (f"{line} --port {8000 + number}\n" for number, line in enumerate(lines))
     return f'#!/bin/bash\n{HEAD}shared="{shared}"\n{"".join(numbered)}'
+
+
+def compose_file(dice, count, cards, own=OWN[:5]):
+    text = f"# gpu-advisor: gpu='{cards}x RTX 3060' model=llama-3.2-3b\nservices:\n"
+    for number in range(count):
+        card = f"{{driver: nvidia, device_ids: ['{number % cards}'], capabilities: [gpu]}}"
+        text += f"  m{number}:\n    image: ghcr.io/ggml-org/llama.cpp:server-cuda\n"
+        text += f"    command: -m /m.gguf --host 0.0.0.0 -ngl 99 -c {4096 + 256 * number} {dice.choice(own)}\n"
+        text += f"    deploy: {{resources: {{reservations: {{devices: [{card}]}}}}}}\n"
+    return text
 
 
 def outcome(fix):
@@ -69,3 +79,23 @@ def test_the_servers_that_are_read_grow_as_the_file_does(in_pairs, monkeypatch):
     fix = api.fix(api.Source("swap.yaml", text + f"groups:\n{pairs}" * in_pairs))
     assert sum(step.code == "unknown-flag" for step in fix.steps) == count
     assert len(read) <= 15 * count  # as a whole, each change would read them all
+
+
+@pytest.mark.parametrize("seed", range(3))
+def test_servers_that_run_together_are_fixed_as_they_would_be_step_by_step(seed, monkeypatch):
+    text = compose_file(random.Random(seed), 10, 5, (*OWN[2:5], "--cache-reus 256 -c 60000"))
+    patched, taken = patching.Patcher.patched, []
+    monkeypatch.setattr(patching.Patcher, "patched", lambda *given: taken.append(patched(*given)) or taken[-1])
+    in_copies = api.fix(api.Source("compose.yaml", text))
+    monkeypatch.setattr(isolating, "_LEAST_LEFT_OUT", 100)
+    whole = api.fix(api.Source("compose.yaml", text))
+    assert any(taken)
+    assert (outcome(in_copies), in_copies.steps) == (outcome(whole), whole.steps)
+
+
+def test_the_services_that_are_read_grow_as_the_file_does(monkeypatch):
+    read, command, count = [], compose._command, 24
+    monkeypatch.setattr(compose, "_command", lambda *given, **named: read.append(1) or command(*given, **named))
+    fix = api.fix(api.Source("compose.yaml", compose_file(random.Random(0), count, 12, OWN[3:5])))
+    assert len(fix.steps) == count
+    assert len(read) <= 15 * count
