@@ -67,10 +67,12 @@ class Log:
 
     @staticmethod
     def of(text: str, name: str = "<log>", written_at: float | None = None, *, cut: bool = False) -> "Log":
-        lines = text.removesuffix("\n").split("\n")
+        text = text.removesuffix("\n")
+        lines = (text if text.isascii() else _PASTED.sub(lambda found: plain(found[0]), text)).split("\n")
         streams = defaultdict[str, list[tuple[int, str]]](list)
         for number, line in enumerate(lines[cut:], cut - len(lines) if cut else 1):
-            line = _COLOURS.sub("", _unwrapped(_PASTED.sub(lambda found: plain(found[0]), line)))
+            line = _unwrapped(line)
+            line = _COLOURS.sub("", line) if "[" in line else line
             prefix = _CONTAINER.match(line)
             for part in line[prefix.end() if prefix else 0 :].rstrip().split("\r"):  # progress bars
                 streams[prefix[prefix.lastindex or 0] if prefix else ""].append((number, part[:_LONGEST_LINE]))

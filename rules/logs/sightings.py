@@ -91,10 +91,21 @@ def messages() -> list[Message]:
 def _matches(patterns: Sequence[str], text: str, start: int = 0, end: int = 2**62) -> Iterator[re.Match[str]]:
     for pattern in patterns:
         plain = re.match(r"[\w :\"'/=-]*(?![?*{])", pattern)
-        if plain and text.find(plain[0], start, end) >= 0:  # compiling all of them would take longer than the rest
+        # Compiling all of them would take longer than the rest.
+        if plain and _without_digits(plain[0]) in _kinds_of_line(text) and text.find(plain[0], start, end) >= 0:
             for short, full in _SHORTHAND.items():
                 pattern = pattern.replace(short, full)
             yield from re.compile(pattern, re.MULTILINE).finditer(text, start, end)
+
+
+@functools.lru_cache(maxsize=1)
+def _kinds_of_line(text: str) -> bytes:
+    """A long log repeats a few lines with other numbers, so this is far less to search."""
+    return b"\n".join(set(_without_digits(text).split(b"\n")))
+
+
+def _without_digits(text: str) -> bytes:
+    return text.encode(errors="replace").translate(None, b"0123456789")
 
 
 def _bytes(text: str, unit: str = "") -> int:

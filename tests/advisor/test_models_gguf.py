@@ -1,5 +1,6 @@
 """What a GGUF file's layers are read as, and the GGUF that a config implies."""
 
+import random
 import re
 import subprocess
 
@@ -9,6 +10,7 @@ import pytest
 
 from gpu_advisor.api import AdvisorError, read_model
 from gpu_advisor.kernels.sizes import MIB, round_up
+from gpu_advisor.readers.gguf.header import Skipped, read_header
 from gpu_advisor.readers.gguf.mixes import MIXES
 from gpu_advisor.readers.models import served_as, with_projector
 from gpu_advisor.readers.weights import with_weights
@@ -36,6 +38,15 @@ def write(path, architecture, metadata, tensors):
 def blocks(count, *stems):
     names = [f"blk.{index}.{stem}.weight" for index in range(count) for stem in stems]
     return dict.fromkeys(["token_embd.weight", *names], (64, 64))
+
+
+@pytest.mark.parametrize("count", [1, 63, 64, 65, 128, 5000])
+def test_what_follows_a_vocabulary_is_read_whatever_its_words_are(count, tmp_path):
+    dice = random.Random(count)
+    sizes = [dice.choice((47, 48, 256, 259)) if dice.random() < 0.01 else dice.randrange(12) for _ in range(count)]
+    words = ["".join(dice.choices("a\n\0\1", k=size)) for size in sizes]
+    header = read_header(write(tmp_path / "m.gguf", "llama", {"words": words, "block_count": 7}, blocks(1)))
+    assert (header.metadata["llama.words"], header.metadata["llama.block_count"]) == (Skipped(count), 7)
 
 
 @pytest.mark.parametrize("architecture", make_gguf.ARCHITECTURES)
