@@ -4,6 +4,7 @@ from dataclasses import dataclass
 from typing import Literal, NamedTuple
 
 from gpu_advisor.kernels.attention import merge
+from gpu_advisor.kernels.attention.cards import UNIT_THREADS
 from gpu_advisor.kernels.attention.launch import SPLIT_PARAMETERS, Launch, Launches
 from gpu_advisor.kernels.attention.shape import AttentionShape
 from gpu_advisor.kernels.attention.source import specialised
@@ -13,8 +14,6 @@ Variant = Literal["portable", "packed-fp16", "dp4a", "tensor-core"]
 """The first three are one kernel, and differ in how they multiply Q by K."""
 
 TILE = 16
-UNIT_THREADS = 256
-"""Of the tensor-core kernel, on each compute unit: more gained nothing on an H100."""
 _PRODUCTS = ("portable", "packed-fp16", "dp4a")
 
 

@@ -4,9 +4,9 @@ import math
 from collections.abc import Iterator, Mapping
 from dataclasses import replace
 
+from gpu_advisor.kernels.attention.cards import PORTABLE_GROUPS, UNIT_THREADS, has_tensor_cores_for, resident_groups
 from gpu_advisor.kernels.attention.decode.config import (
     TILE,
-    UNIT_THREADS,
     DecodeConfig,
     Variant,
     column_tiles,
@@ -25,7 +25,7 @@ _MOST_PORTABLE_COLUMNS, _MOST_PORTABLE_SCORES = 8, 32
 _WARPS = UNIT_THREADS // 32
 _RING_BYTES_PER_WARP = 9 * KIB
 _MOST_GROUP_ROWS = 32
-_PORTABLE_THREADS, _PORTABLE_GROUPS = 128, 4
+_PORTABLE_THREADS = 128
 _START_UP_TURNS = 3
 """What a work-group's start and end cost, in turns of its loop."""
 _WORTHWHILE_TURNS, _MOST_WAVES = 16, 4
@@ -58,10 +58,9 @@ def split_factors(shape: AttentionShape, config: DecodeConfig) -> list[int]:
 def filling_splits(shape: AttentionShape, config: DecodeConfig, gpu: Gpu) -> int:
     """Work-groups run in waves, and a wave that is partly empty takes as long as a full one."""
     launch, turns = geometry(shape, config), _turns(shape, config)
-    resident = _PORTABLE_GROUPS
+    resident = PORTABLE_GROUPS
     if config.variant == "tensor-core":
-        by_memory = (gpu.shared_bytes + KIB) // (launch.shared_bytes + KIB)
-        resident = max(1, min(UNIT_THREADS // launch.threads, by_memory))
+        resident = resident_groups(gpu, launch.threads, launch.shared_bytes)
     wave, groups = gpu.compute_units * resident, launch.grid[0] * shape.batch
 
     def duration(splits: int) -> int:
@@ -103,8 +102,7 @@ def _has_tensor_kernel(shape: AttentionShape, gpu: Gpu) -> bool:
 
 
 def _tensor_core(shape: AttentionShape, gpu: Gpu) -> Iterator[DecodeConfig]:
-    oldest = 80 if "bf16" in (shape.k_type, shape.v_type) else 75
-    if gpu.backend != "cuda" or gpu.sm < oldest or shape.head_size % 32 or shape.page % TILE:
+    if not has_tensor_cores_for(shape, gpu) or shape.head_size % 32 or shape.page % TILE:
         return
     for head in _head_layouts(shape):
         configs = [config for layout in _group_layouts(shape, head) for config in _rings(shape, layout)]

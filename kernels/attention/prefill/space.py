@@ -4,14 +4,14 @@ from collections.abc import Iterator
 from dataclasses import replace
 from typing import NamedTuple
 
+from gpu_advisor.kernels.attention.cards import PORTABLE_GROUPS, has_tensor_cores_for, resident_groups
 from gpu_advisor.kernels.attention.prefill.config import PrefillConfig, Variant, shared_bytes
 from gpu_advisor.kernels.attention.shape import AttentionShape
 from gpu_advisor.kernels.gpu import Gpu
-from gpu_advisor.kernels.sizes import KIB, ceil_div
+from gpu_advisor.kernels.sizes import ceil_div
 
 _MOST_WAVES = 4
 _WORTH_A_WORKSPACE = 1.07
-_PORTABLE_GROUPS, _UNIT_THREADS = 4, 256
 _THIRD_CREW_GAIN = 1.1
 """Small heads are bound by the softmax, which three crews hide better than two."""
 
@@ -79,9 +79,8 @@ def _items(shape: AttentionShape, config: PrefillConfig) -> int:
 def _wave(shape: AttentionShape, config: PrefillConfig, gpu: Gpu) -> int:
     """The work-groups that run at once."""
     if config.variant != "tensor-core":
-        return config.groups or gpu.compute_units * _PORTABLE_GROUPS
-    by_memory = (gpu.shared_bytes + KIB) // (shared_bytes(shape, config) + KIB)
-    return gpu.compute_units * max(1, min(_UNIT_THREADS // config.threads, by_memory))
+        return config.groups or gpu.compute_units * PORTABLE_GROUPS
+    return gpu.compute_units * resident_groups(gpu, config.threads, shared_bytes(shape, config))
 
 
 def _tiles_seen(shape: AttentionShape, config: PrefillConfig) -> tuple[int, int]:
@@ -97,8 +96,7 @@ def _is_widened(shape: AttentionShape) -> bool:
 
 
 def _takes_matrices(shape: AttentionShape, gpu: Gpu) -> bool:
-    oldest = 80 if "bf16" in (shape.k_type, shape.v_type) else 75
-    return gpu.backend == "cuda" and gpu.sm >= oldest and shape.head_size % (64 if _is_widened(shape) else 32) == 0
+    return has_tensor_cores_for(shape, gpu) and shape.head_size % (64 if _is_widened(shape) else 32) == 0
 
 
 def _hopper(shape: AttentionShape, gpu: Gpu) -> Iterator[PrefillConfig]:
