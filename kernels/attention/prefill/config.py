@@ -16,6 +16,7 @@ SURVEY_THREADS, SURVEY_WORDS = 256, 32
 _SECTION = 256
 _SIGNAL_BYTES = 32
 _ALL_SHARED_BYTES = MIB
+_PRODUCTS_GO_HERE = "// wgmma.py puts the products here.\n"
 _SPLIT_PARAMETERS = SPLIT_PARAMETERS | {
     "sinks": "Q",
     "out": "Q",
@@ -50,7 +51,6 @@ class PrefillConfig:
 
 
 class Geometry(NamedTuple):
-    items: int
     groups: int
     shared_bytes: int
     survey_groups: int
@@ -65,7 +65,6 @@ def geometry(shape: AttentionShape, config: PrefillConfig, mask_stride: int | No
     words = round_up(shape.length if mask_stride is None else mask_stride, config.keys) // 16 * shape.mask
     partials = merge.partial_bytes(shape, config.splits) if config.splits > 1 else 0
     return Geometry(
-        items=items,
         groups=min(items, config.groups or items),
         shared_bytes=shared_bytes(shape, config),
         survey_groups=row_tiles * ceil_div(words, SURVEY_WORDS),
@@ -125,6 +124,3 @@ def _source(shape: AttentionShape, config: PrefillConfig, more: dict[str, int], 
     keys = products("multiply_keys", config.keys, brain=shape.k_type == "bf16", transposed=False)
     values = products("multiply_values", round_up(shape.head_size, 64), brain=shape.v_type == "bf16", transposed=True)
     return text.replace(_PRODUCTS_GO_HERE, keys + values)
-
-
-_PRODUCTS_GO_HERE = "// wgmma.py puts the products here.\n"
