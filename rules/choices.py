@@ -246,8 +246,7 @@ def _split_factor(engine: Engine[Any], targets: list[tuple[Device, AttentionShap
         untimed = f"its timing is not believed, as {device.tuning_doubt}" if tuning else "not timed on this card"
         why = f"fills the {device.gpu.compute_units} compute units ({untimed}); {where}"
         config = untuned(shape, device.gpu, device.rate_values)
-        whole = launches(shape, replace(config, splits=1)).each
-        groups = next(math.prod(at.grid) for at in whole if at.name.endswith("_split"))
+        groups = math.prod(launches(shape, replace(config, splits=1)).split.grid)
         if config.splits > 1:
             rival = RunnerUp(value=1, why=f"gives them only {groups} work-group{'s' * (groups > 1)} to share")
         else:

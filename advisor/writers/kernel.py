@@ -69,7 +69,7 @@ def _attention(device: Device, shape: AttentionShape) -> dict[str, bytes]:
 
 
 def _attention_launch(gpu: Gpu, shape: AttentionShape, config: phases.Config) -> dict[str, int]:
-    split = next(at for at in phases.launches(shape, config).each if at.name.endswith("_split"))
+    split = phases.launches(shape, config).split
     numbers = {
         "groups": split.grid[0],
         "splits": config.splits,

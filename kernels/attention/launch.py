@@ -27,3 +27,8 @@ class Launches(NamedTuple):
     workspace_bytes: int
     counts: dict[str, int]
     """The arguments that the shape and the configuration settle."""
+
+    @property
+    def split(self) -> Launch:
+        """The one that attends, between any survey and any merge."""
+        return next(launch for launch in self.each if launch.name.endswith("_split"))
