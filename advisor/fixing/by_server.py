@@ -1,13 +1,11 @@
 """Fixes a large file server by server, each in a cut-down copy, so that the time grows only as the file does."""
 
-import contextlib
 from collections.abc import Callable, Collection
 
 from gpu_advisor.fix import Step
 from gpu_advisor.fixing.fixer import Fixer
 from gpu_advisor.fixing.isolating import Isolator, keeps_to
-from gpu_advisor.fixing.trial import Obstacles, State
-from gpu_advisor.kernels.errors import AdvisorError
+from gpu_advisor.fixing.trial import Obstacles, State, validated
 from gpu_advisor.readers.configs.source import Source
 from gpu_advisor.rules.fixing.priorities import Badness, badness, may_have_remedy, worth_fixing
 from gpu_advisor.validation.outcome import Checked, Validation
@@ -55,7 +53,7 @@ class FixerByServer:
         if any(map(self._needs_fixing, company - own - self._done)) or not (part := self._isolator.isolated(own)):
             return False
         places = {at: one for at, one in enumerate(part.places) if one in own}
-        if not (copy := self._validated(part.source)) or len(copy.servers) != len(part.places):
+        if not (copy := validated(self._check, part.source)) or len(copy.servers) != len(part.places):
             return False
         if any(_gist(copy.servers[at]) != _gist(servers[one]) for at, one in places.items()):
             return False
@@ -77,7 +75,7 @@ class FixerByServer:
         """The fixes count only if they do in the whole file what they did in its copies."""
         if not self._steps:
             return
-        left, whole = self._left, self._validated(self._isolator.whole)
+        left, whole = self._left, validated(self._check, self._isolator.whole)
         allowed = [left.get(place, badness(checked.findings)) for place, checked in enumerate(self._state.servers)]
         found = [badness(checked.findings) for checked in whole.servers] if whole else []
         if whole and len(found) == len(allowed) and all(map(Badness.__le__, found, allowed)):
@@ -85,11 +83,6 @@ class FixerByServer:
         else:
             self._start_from(self._state)
             self._fix_in_whole(left)
-
-    def _validated(self, source: Source) -> Validation | None:
-        with contextlib.suppress(AdvisorError):
-            return self._check(source)
-        return None
 
 
 def _gist(checked: Checked) -> object:

@@ -93,10 +93,15 @@ class Trials:
         return Trials(self._check)
 
     def validated(self, source: Source) -> Validation | None:
-        try:
-            return self._check(source)
-        except AdvisorError:
-            return None
+        return validated(self._check, source)
+
+
+def validated(check: Callable[[Source], Validation], source: Source) -> Validation | None:
+    """None where an edit or a cut has left the text unreadable."""
+    try:
+        return check(source)
+    except AdvisorError:
+        return None
 
 
 def _may_touch(finding: Finding, before: Checked, after: Checked, *, costly: bool) -> bool:
