@@ -10,9 +10,8 @@ from gpu_advisor.kernels.attention.check import errors_on, worst_errors, wrong
 from gpu_advisor.kernels.attention.decode.config import geometry
 from gpu_advisor.kernels.attention.phases import candidates, tolerance
 from gpu_advisor.kernels.attention.shape import CACHE_TYPES, AttentionShape
-from gpu_advisor.kernels.sizes import GIB
 from support import open_runtime
-from support.attention import as_on_turing, one_of_each, run
+from support.attention import as_on_turing, errors_past_4_gib, one_of_each, run
 
 PLAIN = [
     AttentionShape(8, 2, 128, 1000),
@@ -128,23 +127,8 @@ def test_every_candidate_agrees_on_the_shapes_of_real_models(backend, shape):
 @pytest.mark.parametrize("page", [0, 16])
 def test_the_end_of_a_cache_past_4_gib(backend, page):
     runtime, tail = open_runtime(backend), AttentionShape(32, 8, 128, 1024, "q8_0", "q8_0", window=1000, page=page)
-    inputs, row = reference.random_inputs(tail, hostile=False), 8 * tail.head_bytes[0]
-    repeats = 5 * GIB // inputs.k.size
-    if runtime.spare_bytes() < 5 * GIB:
-        pytest.skip("the card is too small")
-    with runtime.scope():
-        # One buffer serves as K and V. Only its end holds numbers, so an address that wraps finds NaNs.
-        data = runtime.repeat(np.full(row, 255, np.uint8), repeats * inputs.k.size)
-        runtime.copy(data, runtime.upload(inputs.k), inputs.k.size, data.size - inputs.k.size)
-        cache = operands.Cache(data, (page or 1024 * repeats) * row, row, row // 8)
-        whole = inputs._replace(lengths=inputs.lengths * repeats)
-        on_device = operands.assemble(runtime, tail, whole, np.arange(64 * repeats, dtype=np.int32)[None], [cache])
-        for config in one_of_each(runtime, tail):
-            decode = launcher.Attention(runtime, tail, config, on_device.mask_stride)
-            decode(on_device)
-            assert reference.error(decode.result(), reference.attention(tail, inputs._replace(v=inputs.k))) < tolerance(
-                tail, config
-            )
+    for config, error in errors_past_4_gib(runtime, tail).items():
+        assert error < tolerance(tail, config)
 
 
 @pytest.mark.gpu

@@ -7,15 +7,14 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from gpu_advisor.kernels.attention import launcher, operands, reference, tuner
+from gpu_advisor.kernels.attention import reference, tuner
 from gpu_advisor.kernels.attention.check import errors_on, worst_errors, wrong
 from gpu_advisor.kernels.attention.phases import candidates, launches, split_factors, tolerance
 from gpu_advisor.kernels.attention.shape import CACHE_TYPES, AttentionShape
 from gpu_advisor.kernels.errors import AdvisorError
-from gpu_advisor.kernels.sizes import GIB
 from gpu_advisor.probes import catalog
 from support import CUDA_TARGETS, HIP_TARGETS, open_runtime, target
-from support.attention import as_on_turing, one_of_each, run
+from support.attention import as_on_turing, errors_past_4_gib, one_of_each, run
 
 
 def prompt(*sizes, **features):
@@ -152,20 +151,8 @@ def test_a_full_card_repeats_bit_for_bit(backend, kind):
 @pytest.mark.parametrize("page", [0, 16])
 def test_the_end_of_a_cache_past_4_gib(backend, page):
     runtime, tail = open_runtime(backend), prompt(8, 8, 128, 1024, queries=100, window=900, page=page)
-    inputs, row = reference.random_inputs(tail, hostile=False), 8 * tail.head_bytes[0]
-    repeats = 5 * GIB // inputs.k.size
-    if runtime.spare_bytes() < 5 * GIB:
-        pytest.skip("the card is too small")
-    with runtime.scope():
-        data = runtime.repeat(np.full(row, 255, np.uint8), repeats * inputs.k.size)
-        runtime.copy(data, runtime.upload(inputs.k), inputs.k.size, data.size - inputs.k.size)
-        cache = operands.Cache(data, (page or 1024 * repeats) * row, row, row // 8)
-        whole = inputs._replace(lengths=inputs.lengths * repeats)
-        on_device = operands.assemble(runtime, tail, whole, np.arange(64 * repeats, dtype=np.int32)[None], [cache])
-        for config in one_of_each(runtime, tail):
-            attention = launcher.Attention(runtime, tail, config, on_device.mask_stride)
-            attention(on_device)
-            assert reference.error(attention.result(), reference.attention(tail, inputs._replace(v=inputs.k))) < 2e-3
+    for error in errors_past_4_gib(runtime, tail).values():
+        assert error < 2e-3
 
 
 def test_the_tuner_holds_no_more_than_the_card_can_spare(monkeypatch):
