@@ -26,6 +26,10 @@ def is_loopback(host: str) -> bool:
         return host.lower() == "localhost"
 
 
+def with_port(host: str, port: int | None) -> str:
+    return f"[{host}]:{port}" if ":" in host else f"{host}:{port}"
+
+
 @remembered
 def _listener(case: Case[Any]) -> Listener | None:
     return engine_named(case.launch.engine).listener(case.server)

@@ -8,6 +8,7 @@ from gpu_advisor.plan import Plan
 from gpu_advisor.rendering import paths, words
 from gpu_advisor.rendering.origin import Origin
 from gpu_advisor.rules.containers import startup_seconds
+from gpu_advisor.rules.network import with_port
 from gpu_advisor.writers.service import Service
 
 _LEAST_STARTUP_S, _UNSIZED_STARTUP_S = 120, 1800
@@ -19,9 +20,7 @@ _MOVES_HEALTH = re.compile(r"--ssl-|--api-prefix|LLAMA_ARG_(SSL|API_PREFIX)")
 def listening(service: Service, host: str, port: int | None) -> Service:
     """With its command told so. Without a port, the format adds one of its own."""
     if service.engine == "ollama":
-        return replace(
-            service, env={**service.env, "OLLAMA_HOST": f"[{host}]:{port}" if ":" in host else f"{host}:{port}"}
-        )
+        return replace(service, env={**service.env, "OLLAMA_HOST": with_port(host, port)})
     if service.engine == "strata":  # its script tells the server
         return service
     argv = words.with_value(service.argv, "--host", host)

@@ -7,7 +7,7 @@ from collections.abc import Sequence
 
 from gpu_advisor.kernels.errors import AdvisorError
 from gpu_advisor.rules.deployment import LOOPBACK
-from gpu_advisor.rules.network import is_loopback
+from gpu_advisor.rules.network import is_loopback, with_port
 from gpu_advisor.writers import quoting
 from gpu_advisor.writers.script import flag_groups, script, script_name
 from gpu_advisor.writers.service import Service, slug
@@ -55,7 +55,7 @@ def llama_swap(services: Sequence[Service]) -> Files:
     together = [members for members in groups.values() if len(members) > 1]
     host, port = services[0].host, services[0].port
     port = _SWAP_PORT if port - _FIRST_SWAPPED_PORT in range(len(services)) else port
-    address = f"[{host}]:{port}" if ":" in host else f"{host}:{port}"
+    address = with_port(host, port)
     text = _text("llama-swap.yaml", services, together=together, swap_command=_swap_command, address=address)
     return {"llama-swap.yaml": text}
 
@@ -136,7 +136,7 @@ def add_model(service: Service) -> tuple[str, ...]:
 def url(service: Service) -> str:
     """Where this machine reaches it."""
     host = LOOPBACK if service.host in ("", "0.0.0.0") else "::1" if service.host == "::" else service.host
-    return f"http://{f'[{host}]' if ':' in host else host}:{service.port}"
+    return f"http://{with_port(host, service.port)}"
 
 
 def _swap_command(service: Service) -> str:
